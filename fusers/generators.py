@@ -1,0 +1,35 @@
+"""Keeping workers from drawing the same numbers when foreign code brings its own generator."""
+
+import contextlib
+import gc
+import os
+import random
+from collections.abc import Iterator
+
+import numpy as np
+
+from fusers.native import reseed_numba
+
+Source = random.Random | np.random.BitGenerator
+
+
+def find() -> list[Source]:
+    """Every generator in this process: the global ones, and any that was captured or imported."""
+    kinds = random.Random, np.random.BitGenerator
+    found = (item for item in gc.get_objects() if issubclass(type(item), kinds))
+    return [item for item in found if not isinstance(item, random.SystemRandom)]
+
+
+@contextlib.contextmanager
+def reseeded(sources: list[Source]) -> Iterator[None]:
+    """Give the generators, and numba's, fresh entropy; afterwards put back what they held."""
+    with contextlib.ExitStack() as undo:
+        undo.callback(reseed_numba())
+        for source in sources:
+            if isinstance(source, random.Random):
+                undo.callback(source.setstate, source.getstate())
+                source.seed(os.urandom(32))
+            else:
+                undo.callback(setattr, source, "state", source.state)
+                source.state = type(source)().state
+        yield

@@ -1,0 +1,244 @@
+"""The step loop, which every worker of every back end runs.
+
+                     state                       read: all from the one state (concurrent), or
+            /      /       \\       \\             each from a copy that its parent made (exclusive)
+      worker 3  worker 4  worker 5  worker 6     work: add each item's vector to the own sums
+            \\      /       \\       /
+            worker 1        worker 2             local fusers: work, then add the children's sums
+                   \\        /
+                    worker 0                     global fuser: the same, then update, and write once
+
+On several machines each has its own worker 0. Those pass their sums up, and the record down,
+through `gather` and `scatter`; only the first of them updates.
+"""
+
+from fusers.flags import HALTED, PAUSE, SLOW, Waiter, post, wait
+from fusers.job import (
+    CAREFUL,
+    FOREIGN,
+    HALT,
+    READING,
+    STEP,
+    SUMMING,
+    TIMED,
+    UPDATE,
+    UPDATING,
+    WAITING,
+    WORK,
+    WORKING,
+    WRITING,
+)
+from fusers.native import (
+    Floats,
+    IntRows,
+    Ints,
+    Prototype,
+    Struct,
+    call_python,
+    check_signals,
+    clock,
+    compiled,
+    exchange,
+    fetch_add,
+    load_acquire,
+)
+from fusers.sums import CELL, evaluate, merge
+
+SLOW_NS = 20_000  # items that take longer are claimed one by one, and worked on with care
+_TIMED_NS = 50_000  # the clock costs more than a cheap step, so time a step about this often
+_MAX_STRIDE = 256
+_SIGNALS_NS = 20_000_000
+
+_work, _update = WORK.call, UPDATE.call
+
+
+class Outbox(Struct):
+    flag: int
+    sums: IntRows
+
+
+class Worker(Struct):
+    """One worker's place in the tree. Flags and counters are indices of `waiter.words`."""
+
+    waiter: Waiter
+    status: Ints
+    # The task
+    task: int
+    work: int
+    update: int  # 0 but on the global fuser
+    record: Ints
+    totals: Floats
+    # The items: its own, or any of the machine's if it has a counter to claim them from
+    block: int
+    first: int
+    last: int
+    claims: int
+    shared_first: int
+    shared_last: int
+    # The tree
+    leads: int  # 1 on worker 0
+    sources: Ints  # the flags to read even and odd steps from
+    inboxes: Ints  # the children's, in exclusive mode
+    outbox: Outbox
+    children: Ints  # the addresses of their outboxes
+    gather: int  # the `id` of Python functions, or 0 on one machine
+    scatter: int
+    marks: int  # what `scatter` sends with the record
+    trail: IntRows
+    # Timing
+    nanoseconds: Ints
+    weight: int  # how many steps this one stands for; 0 if it is not timed
+    lapped: int
+    tick: int  # the cost of reading the clock
+    signals_due: int
+
+
+RUN = Prototype(None, Worker, int, int, int, float, int)
+_outbox_at = Outbox.at
+
+
+def run(w: Worker, step: int, until: int, nanoseconds: int, setting: float, care: int) -> None:
+    """Go from `step` until the global fuser pauses or somebody halts."""
+    start, stride, countdown = step, 1, 0
+    deadline = _start_clock(w) + nanoseconds
+    marks = wait(w.waiter, w.sources[step & 1], step) if step < until and w.leads else 0
+    while step < until:
+        w.status[STEP] = step
+        w.weight = 0 if countdown else stride
+        began = w.lapped = clock() if w.weight else 0
+
+        if not w.leads:
+            marks = wait(w.waiter, w.sources[step & 1], step)
+            _lap(w, WAITING)
+        if marks == HALTED:
+            return
+        if step == start or not w.leads:
+            _copy(w.waiter.words[w.sources[step & 1] + 1 :], w.record, len(w.record))
+        for inbox in w.inboxes:
+            _copy(w.record, w.waiter.words[inbox + 1 :], len(w.record))
+            post(w.waiter, inbox, step, marks)
+        if marks & PAUSE and step > start:
+            return
+        _lap(w, READING)
+
+        slow = _work_on_items(w, step, marks & SLOW, care)
+        if load_acquire(w.status, HALT) or not _add_children(w, step):
+            return
+        if w.leads:
+            marks = _fuse(w, step, setting, deadline)
+            if marks == HALTED:
+                return
+            marks |= slow
+            _publish(w, step + 1, marks)
+        else:
+            post(w.waiter, w.outbox.flag, step, 0)
+        _lap(w, WRITING)
+
+        if w.weight:
+            stride = countdown = min(_TIMED_NS // (w.lapped - began + 1) + 1, _MAX_STRIDE)
+        countdown -= 1
+        step += 1
+
+
+@compiled
+def _work_on_items(w: Worker, step: int, slow: int, care: int) -> int:
+    """Sum this worker's items. Returns SLOW if they should count as slow in the next step."""
+    sums = w.outbox.sums
+    for i in range(len(sums)):
+        for k in range(CELL):
+            sums[i, k] = 0
+    how = (TIMED if w.weight else 0) | (CAREFUL if slow else care)
+    claiming = slow and w.claims
+    item, last = w.first, w.shared_last if claiming else w.last
+    done = foreign = 0
+    while not load_acquire(w.status, HALT):
+        if claiming:
+            item = w.shared_first + fetch_add(w.waiter.words, w.claims, 1)
+        if item >= last:
+            break
+        count = 1 if slow else min(w.block, last - item)
+        spent = _work(w.work, w.task, step, item, count, how)
+        item += count
+        if w.weight:
+            done += count
+            foreign += max(spent - w.tick, 0)
+            w.lapped += 2 * w.tick  # the task's two readings
+            _lap(w, WORKING)
+            if w.lapped > w.signals_due:
+                w.signals_due = w.lapped + _SIGNALS_NS
+                check_signals()
+    if not done:
+        return slow
+    w.nanoseconds[FOREIGN] += foreign * w.weight
+    return SLOW if foreign > SLOW_NS * done else 0
+
+
+@compiled
+def _add_children(w: Worker, step: int) -> bool:
+    for address in w.children:
+        child = _outbox_at(address)
+        if wait(w.waiter, child.flag, step) == HALTED:
+            return False
+        _lap(w, WAITING)
+        merge(w.outbox.sums, child.sums)
+        _lap(w, SUMMING)
+    return True
+
+
+@compiled
+def _fuse(w: Worker, step: int, setting: float, deadline: int) -> int:
+    """Turn this machine's sums into the next record. Returns PAUSE, 0 or HALTED."""
+    if w.gather:
+        whole = call_python(w.gather)
+        _lap(w, WAITING)
+        if not whole:
+            return HALTED
+    if w.update:
+        evaluate(w.outbox.sums, w.totals)
+        w.marks = PAUSE if _update(w.update, w.task, step, setting) or w.lapped > deadline else 0
+        _lap(w, UPDATING)
+    if w.scatter:
+        call_python(w.scatter)
+        _lap(w, WAITING)
+    return w.marks
+
+
+@compiled
+def _publish(w: Worker, step: int, marks: int) -> None:
+    """The exclusive write."""
+    # The trail keeps the multiples of a stride that doubles whenever they would not fit. Its rows
+    # are odd in number, so each new multiple lands on a row that the doubling has freed.
+    rows = len(w.trail)
+    if step < rows * (step & -step):
+        row = w.trail[step % rows]
+        exchange(row, 0, step + 1)  # first: a row that is ahead of the state is ignored
+        _copy(w.record, row[1:], len(w.record))
+    words, slot = w.waiter.words, w.sources[step & 1]
+    if marks & SLOW and w.claims:
+        words[w.claims] = 0
+    _copy(w.record, words[slot + 1 :], len(w.record))
+    post(w.waiter, slot, step, marks)
+
+
+@compiled
+def _copy(source: Ints, target: Ints, count: int) -> None:
+    for i in range(count):
+        target[i] = source[i]
+
+
+@compiled
+def _start_clock(w: Worker) -> int:
+    now, w.tick = clock(), _TIMED_NS
+    for _ in range(8):
+        before, now = now, clock()
+        w.tick = min(w.tick, now - before)
+    w.signals_due = now + _SIGNALS_NS
+    return now
+
+
+@compiled
+def _lap(w: Worker, phase: int) -> None:
+    if w.weight:
+        now = clock()
+        w.nanoseconds[phase] += max(now - w.lapped - w.tick, 0) * w.weight
+        w.lapped = now

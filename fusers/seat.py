@@ -1,0 +1,96 @@
+"""One worker's place at a board: binds the job to it, and runs the loop in this process."""
+
+import numpy as np
+
+from fusers import flags, loop
+from fusers.board import Board, children, share
+from fusers.job import (
+    CALL,
+    CAREFUL,
+    HALT,
+    NO_CALL,
+    PHASES,
+    STEP,
+    Buffers,
+    Fault,
+    Job,
+    Order,
+    Report,
+    describe,
+)
+
+
+class Abandoned(KeyboardInterrupt):
+    """Raised inside a Python call whose step has been given up."""
+
+
+class Seat:
+    """Worker `index` of a board. `name` labels its faults; only the `root` updates."""
+
+    def __init__(self, job: Job, board: Board, index: int, name: str, root: bool) -> None:
+        plan, at = board.plan, board.layout
+        self.board, self.name, self.status = board, name, board.status(index)
+        below = children(index, plan.workers, plan.fan_in)
+        outbox, *self._outboxes = (
+            loop.Outbox(flag=at.outboxes[i], sums=board.outbox(i)[1:]) for i in (index, *below)
+        )
+        record, totals = np.zeros(plan.shape.record), np.zeros(plan.shape.width)
+        self._task = job.bind(Buffers(record, outbox.sums, totals, self.status, board.notes))
+        own = share(plan.items, index, plan.workers)
+        # A counter that all read would break the exclusive-read model.
+        claiming = 1 < plan.workers < len(plan.items) and not plan.exclusive
+        sources = [at.inboxes[index]] * 2 if plan.exclusive and index else at.state
+        self.worker = loop.Worker(
+            waiter=flags.waiter(board.words, at.statuses[index] + HALT, plan.spin, plan.futex),
+            status=self.status,
+            task=self._task.address,
+            work=self._task.work,
+            update=self._task.update if root else 0,
+            record=record.view(np.int64),
+            totals=totals,
+            block=plan.shape.block,
+            first=own.start,
+            last=own.stop,
+            claims=at.claims if claiming else 0,
+            shared_first=plan.items.start,
+            shared_last=plan.items.stop,
+            leads=index == 0,
+            sources=np.array(sources, np.int64),
+            inboxes=np.array(at.inboxes[below.start : below.stop], np.int64),
+            outbox=outbox,
+            children=np.array([child.address for child in self._outboxes], np.int64),
+            trail=board.trail,
+            nanoseconds=np.zeros(PHASES, np.int64),
+        )
+        self._loop = loop.RUN.entry(loop.run)
+
+    def run(self, order: Order) -> Report:
+        """Carry out an order on a board that has been rewound."""
+        report, status = Report(), self.status
+        self.worker.nanoseconds[:] = 0
+        try:
+            self._loop(
+                self.worker,
+                status[STEP],
+                order.until,
+                int(order.seconds * 1e9),
+                order.setting,
+                CAREFUL * order.careful,
+            )
+        except BaseException as raised:  # sys.exit in foreign code is an error like any other
+            call, status[CALL] = int(status[CALL]), NO_CALL
+            self.board.halt()
+            if not isinstance(raised, Abandoned):
+                own_frames = raised.__traceback__
+                error = self._task.explain(raised.with_traceback(own_frames and own_frames.tb_next))
+                report.faults.append(
+                    Fault("error", self.name, int(status[STEP]), call, describe(error), error)
+                )
+        report.seconds = self.worker.nanoseconds / 1e9
+        return report
+
+    def abandon(self) -> None:
+        """From a signal handler: halt, and break out of the Python call that it interrupted."""
+        self.board.halt()
+        if self.status[CALL] != NO_CALL:
+            raise Abandoned

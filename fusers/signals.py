@@ -1,0 +1,51 @@
+"""Holding back a signal until a step is whole and saved, and then delivering it."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from fusers.backend import Backend
+
+
+@contextlib.contextmanager
+def handling(numbers: Iterable[int], handler: Callable[[int], None]) -> Iterator[dict[int, Any]]:
+    """Install a handler for a while, if this is the main thread. Gives the ones it displaced."""
+    previous: dict[int, Any] = {}
+    try:
+        if threading.current_thread() is threading.main_thread():
+            for number in numbers:
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    previous[number] = signal.signal(number, lambda n, frame: handler(n))
+        yield previous
+    finally:
+        for number, old in previous.items():
+            signal.signal(number, old)
+
+
+@contextlib.contextmanager
+def deferred(backend: Backend, numbers: Iterable[int]) -> Iterator[None]:
+    """Turn signals into `backend.signal`, and deliver that on leaving.
+
+    A second Ctrl-C is not held back, so the user can always get out.
+    """
+    held: list[int] = []
+
+    def hold(number: int) -> None:
+        held.append(number)
+        if len(held) == 1:
+            backend.interrupt(number)
+        elif number == signal.SIGINT:
+            backend.signal = 0
+            raise KeyboardInterrupt
+        else:
+            backend.signal = number
+
+    try:
+        with handling(numbers, hold):
+            yield
+    finally:
+        number, backend.signal = backend.signal, 0
+        if number:
+            signal.raise_signal(number)

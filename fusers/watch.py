@@ -1,0 +1,47 @@
+"""Noticing a call that takes too long, and ending what it started."""
+
+import contextlib
+import time
+from collections.abc import Iterable
+
+import psutil
+
+from fusers.job import CALL, NO_CALL, STEP, Fault
+from fusers.native import Ints
+
+TICK = 0.05  # seconds between looks at the workers
+GRACE = 0.2  # seconds that a halted worker gets to end its call
+
+
+def tick(timeout: float | None) -> float:
+    return TICK if timeout is None else min(TICK, max(timeout / 10, 0.001))
+
+
+class Watch:
+    """Times a worker's calls from outside, by its status words, so that it reads no clock."""
+
+    def __init__(self, name: str, status: Ints, timeout: float | None) -> None:
+        self._name, self._status, self._timeout = name, status, timeout
+        self._seen, self._since = (0, NO_CALL), 0.0
+
+    def overdue(self) -> Fault | None:
+        """A fault if the worker has been in one call for longer than the timeout."""
+        now = time.monotonic()
+        seen = step, call = int(self._status[STEP]), int(self._status[CALL])
+        if seen != self._seen:
+            self._seen, self._since = seen, time.monotonic()
+        elif self._timeout and call != NO_CALL and now - self._since > self._timeout:
+            return Fault("timeout", self._name, step, call, f"timed out after {self._timeout:g} s")
+        return None
+
+
+def descendants(pid: int) -> set[psutil.Process]:
+    with contextlib.suppress(psutil.Error):
+        return set(psutil.Process(pid).children(recursive=True))
+    return set()
+
+
+def kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
