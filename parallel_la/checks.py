@@ -1,0 +1,74 @@
+"""Checks of arguments, with errors that name the argument and what it may be."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    """`value` as an int from `least` to `most`. A float such as 1e6 passes if it is whole."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    number: Any = value
+    if not least <= number <= most or number == math.inf or number % 1:
+        limits = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a whole number {limits}, not {value!r}")
+    return int(number)
+
+
+def real(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
+    """`value` as a finite float from `least` to `most`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not (math.isfinite(value) and least <= float(value) <= most):
+        raise ValueError(f"{name} must be finite and in [{least:g}, {most:g}], not {value!r}")
+    return float(value)
+
+
+def positive(name: str, value: Any, most: float = math.inf) -> float:
+    """`value` as a finite float above 0 and up to `most`."""
+    if not 0 < (number := real(name, value)) <= most:
+        limit = "" if most == math.inf else f" and at most {most:g}"
+        raise ValueError(f"{name} must be above 0{limit}, not {value!r}")
+    return number
+
+
+def array(name: str, values: Any, ndim: int | None = None) -> NDArray[np.float64]:
+    """A read-only copy of `values`, as finite floats."""
+    try:
+        result = np.array(values, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from None
+    if ndim is not None and result.ndim != ndim:
+        raise ValueError(f"{name} must have {ndim} dimension(s), not the shape {result.shape}")
+    if not np.isfinite(result).all():
+        raise ValueError(f"{name} must hold finite numbers, not {result[~np.isfinite(result)][0]}")
+    result.flags.writeable = False
+    return result
+
+
+def distribution(initial: Any, count: int) -> NDArray[np.float64]:
+    """Initial probabilities for `count` actions. None gives equal ones."""
+    p = array("initial", np.full(count, 1 / count) if initial is None else initial, 1)
+    if len(p) != count:
+        raise ValueError(f"initial must have one probability for each of {count} actions: {p}")
+    if p.min() < 0 or abs(p.sum() - 1) > 1e-6:
+        raise ValueError(
+            f"initial must be probabilities, none negative, that sum to 1; {p} sums to {p.sum():g}"
+        )
+    return p if abs(p.sum() - 1) < 1e-12 else array("initial", p / p.sum())
+
+
+def module_rate(members: int, name: str, rate: float, limit: float = 1, why: str = "") -> None:
+    """Require members × rate ≤ limit. With a reason `why`, the limit itself is refused too."""
+    most = limit * (1 - 1e-12 if why else 1 + 1e-12)
+    if members * rate > most:
+        fewer = f"use at most {int(most / rate)} members, or " if rate <= most else ""
+        raise ValueError(
+            f"members × {name} = {members} × {rate:g} = {members * rate:g} must be "
+            f"{'below' if why else 'at most'} {limit:g}, or {why or 'probabilities leave [0, 1]'}; "
+            f"{fewer}lower {name} to {'below ' if why else ''}{limit / members:g}"
+        )

@@ -1,0 +1,86 @@
+"""What all finite automata share: a state that starts with the action probabilities p."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fusers.native import Floats, compiled
+from fusers.sums import add
+from parallel_la.rule import Actions, Part, Player, Plays, Rule, member_key
+from parallel_la.streams import nth, uniform
+
+_FEW = 16  # up to so many actions, counting is faster than searching
+_NEGLIGIBLE = 1e-200  # far below what 53 random bits can draw, and far above subnormal floats
+
+
+@compiled
+def flush(probability: float) -> float:
+    """Zero in place of a probability that would go on to turn subnormal, and slow."""
+    return probability if probability > _NEGLIGIBLE else 0.0
+
+
+@compiled
+def total(values: Floats, count: int) -> float:
+    result = 0.0
+    for i in range(count):
+        result += values[i]
+    return result
+
+
+@compiled
+def accumulate(p: Floats, cumulative: Floats) -> None:
+    running = 0.0
+    for i in range(len(cumulative)):
+        running += p[i]
+        cumulative[i] = running
+
+
+@compiled
+def search(cumulative: Floats, u: float) -> int:
+    """The action that a uniform number picks. It is never one of probability 0."""
+    u *= cumulative[-1]
+    low, size = 0, len(cumulative)
+    while size > 1:  # no branch depends on u, so none is mispredicted
+        half = size >> 1
+        low += half * (cumulative[low + half - 1] <= u)
+        size -= half
+    return low
+
+
+def sample(part: Part, plays: Plays) -> None:
+    values, choices, actions, count = part.values, part.choices, part.actions[0], plays.count
+    cumulative = part.scratch[: len(values)]
+    if part.scratch[len(values)] != plays.step + 1:  # once a step, however many blocks it has
+        part.scratch[len(values)] = plays.step + 1
+        accumulate(part.state, cumulative)
+    if len(values) > _FEW or count < 8:
+        for j in range(count):
+            choices[j] = search(cumulative, uniform(member_key(part, plays, j), 0))
+    else:  # the same, in an order that the compiler turns into vector instructions
+        key, whole = member_key(part, plays, 0), cumulative[-1]
+        for j in range(count):
+            actions[j], choices[j] = uniform(nth(key, j), 0) * whole, 0
+        for i in range(len(values) - 1):
+            edge = cumulative[i]
+            for j in range(count):
+                choices[j] += edge <= actions[j]
+    for j in range(count):
+        actions[j] = values[choices[j]]
+
+
+def sum_payoffs(part: Part, plays: Plays) -> None:
+    """q_i, the total payoff of the members that chose action i (2002, section VI)."""
+    sums, choices, payoffs = part.sums, part.choices, plays.payoffs
+    for j in range(plays.count):
+        add(sums, choices[j], payoffs[j])
+
+
+class FiniteRule(Rule):
+    """A rule over a finite set of actions. It samples from p, and by default sums the q_i."""
+
+    sample = staticmethod(sample)
+    contribute = staticmethod(sum_payoffs)
+
+    def __init__(self, actions: int | Sequence[Any]) -> None:
+        self.actions = Actions(actions)
+        self.values, self.scratch = self.actions.signals, len(self.actions) + 1
+        self.outputs, self.players = [self.actions], [Player(0, self.actions.values)]

@@ -1,0 +1,224 @@
+"""The generalised learning automaton, GLA, whose probabilities depend on a context x.
+
+The state is the parameters u, then a running mean of the best action's probability.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusers.native import FloatRows, Floats, allocating, compiled, is_jitted
+from fusers.sums import add
+from parallel_la import checks
+from parallel_la.rule import Actions, Part, Player, Plays, Rule, member_key
+from parallel_la.rules import langevin
+from parallel_la.rules.finite import accumulate, search
+from parallel_la.rules.langevin import BOUND, NOISE, PULL, RATE, move, softmax
+from parallel_la.streams import uniform
+
+_MEMORY = 200  # steps, of the running mean
+
+
+@compiled
+def _linear(x: Floats, u: Floats, p: Floats) -> None:
+    """(11), with a softmax of linear scores. Two actions keep one vector, as in the paper."""
+    for action in range(len(p)):
+        p[action] = 0.0
+    for action in range(len(u) // len(x)):
+        for i in range(len(x)):
+            p[action] += u[action * len(x) + i] * x[i]
+    softmax(p, p)
+
+
+@compiled
+def _linear_gradient(x: Floats, u: Floats, p: Floats, chosen: int, out: Floats) -> None:
+    for action in range(len(u) // len(x)):
+        for i in range(len(x)):
+            out[action * len(x) + i] = ((action == chosen) - p[action]) * x[i]
+
+
+@compiled
+def _read_context(part: Part, plays: Plays, j: int, x: Floats) -> None:
+    for i in range(len(x)):  # a unit of a network has one feature more than inputs: a constant
+        x[i] = plays.signals[part.inputs[i], j] if i < len(part.inputs) else 1.0
+
+
+@compiled
+def _sample(part: Part, plays: Plays, generate: Any) -> None:
+    r, u = len(part.values), part.state[:-1]
+    p, x = part.scratch[:r], part.scratch[r + len(u) :]
+    for j in range(plays.count):
+        _read_context(part, plays, j, x)
+        generate(x, u, p)
+        accumulate(p, p)
+        part.choices[j] = search(p, uniform(member_key(part, plays, j), 0))
+        part.actions[0, j] = part.values[part.choices[j]]
+
+
+@compiled
+def _contribute(part: Part, plays: Plays, generate: Any, differentiate: Any) -> None:
+    r, u = len(part.values), part.state[:-1]
+    p, gradient, x = part.scratch[:r], part.scratch[r : r + len(u)], part.scratch[r + len(u) :]
+    for j in range(plays.count):
+        _read_context(part, plays, j, x)
+        generate(x, u, p)
+        best = 0.0
+        for probability in p:
+            best = max(best, probability)
+        add(part.sums, len(u), best)
+        if plays.payoffs[j]:
+            differentiate(x, u, p, part.choices[j], gradient)
+            for i in range(len(u)):
+                add(part.sums, i, plays.payoffs[j] * gradient[i])  # β ∂ln g/∂u_i
+
+
+def sample(part: Part, plays: Plays) -> None:
+    _sample(part, plays, _linear)
+
+
+def contribute(part: Part, plays: Plays) -> None:
+    _contribute(part, plays, _linear, _linear_gradient)
+
+
+def apply(part: Part, plays: Plays) -> float:
+    u, params, n, quiet = part.state[:-1], part.params, plays.members, True
+    if params[NOISE]:
+        quiet = move(part, plays, u, part.totals)  # (13)
+    else:
+        for i in range(len(u)):  # (12), where h clips
+            clipped = min(max(u[i], -params[BOUND]), params[BOUND])
+            u[i] += params[RATE] * (part.totals[i] + n * params[PULL] * (clipped - u[i]))
+    part.state[-1] += (part.totals[-1] / n - part.state[-1]) / _MEMORY
+    return part.state[-1] * quiet
+
+
+@functools.cache
+def _own_kernels(function: Any, gradient: Any) -> tuple[Callable[..., None], Callable[..., None]]:
+    """`sample` and `contribute` for the user's probability generating function."""
+
+    @allocating
+    def generate(x: Floats, u: Floats, p: Floats) -> None:
+        p[:] = np.asarray(function(x, u))
+        if not (p.min() >= 0 and abs(p.sum() - 1) < 1e-6):
+            raise ValueError("the generating function must return probabilities that sum to 1")
+
+    @allocating
+    def given(x: Floats, u: Floats, p: Floats, chosen: int, out: Floats) -> None:
+        out[:] = np.asarray(gradient(x, u, chosen))
+
+    @allocating
+    def by_differences(x: Floats, u: Floats, p: Floats, chosen: int, out: Floats) -> None:
+        moved = u.copy()
+        for i in range(len(u)):
+            h = 1e-5 * max(abs(u[i]), 1.0)
+            moved[i] = u[i] + h
+            above = function(x, moved)[chosen]
+            moved[i] = u[i] - h
+            out[i] = (above - function(x, moved)[chosen]) / (2 * h * p[chosen])
+            moved[i] = u[i]
+
+    differentiate = by_differences if gradient is None else given
+    return (
+        lambda part, plays: _sample(part, plays, generate),
+        lambda part, plays: _contribute(part, plays, generate, differentiate),
+    )
+
+
+class GLA(Rule):
+    """Learns which action suits each context. Payoffs are in [0, 1].
+
+    It meets a threshold when the best action's probability, averaged over the contexts of the last
+    200 steps or so, has reached it, and σ is 0.01 or less.
+
+    Parameters
+    ----------
+    actions
+        A count or a sequence of values.
+    features
+        How many of the context's first entries it reads. For a threshold, make one of them 1.
+    rate : default 0.05
+        Each member's step size. Members × rate × pull must be below 2, or with noise below 1.
+    bound, pull, power : default 10, 1 and 1
+        L, K and J: a parameter beyond ±L is pulled back. J counts only with noise.
+    noise, noise_decay, min_noise : default 0, 1 and 0
+        Without noise this is the local form (12). With it, it is the global form (13), and σ
+        falls as a `PLA`'s does.
+    initial : default zeros
+        The parameters u: `features` of them for two actions, where the first action has the
+        probability 1 / (1 + exp(−x·u)), and otherwise so many for each action, for a softmax.
+    generating
+        Your own `numba.njit` function of `(x, u)` that returns every action's probability. Then u
+        has the length of `initial`.
+    gradient : default central differences
+        With `generating`, a `numba.njit` function of `(x, u, index)` that returns ∂ln g/∂u for the
+        action with that index.
+    """
+
+    apply = staticmethod(apply)
+
+    def __init__(
+        self,
+        actions: int | Sequence[Any],
+        features: int,
+        rate: float = 0.05,
+        *,
+        bound: float = 10.0,
+        pull: float = 1.0,
+        power: int = 1,
+        noise: float = 0.0,
+        noise_decay: float = 1.0,
+        min_noise: float = 0.0,
+        initial: Any = None,
+        generating: Any = None,
+        gradient: Any = None,
+    ) -> None:
+        self.actions, self.features = Actions(actions), checks.whole("features", features)
+        self.params = np.array(
+            langevin.settings(rate, bound, pull, power, noise, noise_decay, min_noise)
+        )
+        self.rate, self.bound, self.noise = rate, bound, noise
+        self._functions = generating, gradient
+        if not all(f is None or is_jitted(f) for f in self._functions) or (
+            gradient and not generating
+        ):
+            raise TypeError("generating, and a gradient for it, must be numba.njit functions")
+        r = len(self.actions)
+        size = self.features * (1 if r == 2 else r)
+        u = checks.array("initial", np.zeros(size) if initial is None else initial).ravel()
+        if len(u) != size and generating is None:
+            raise ValueError(f"initial must have {size} parameters, not {len(u)}")
+        self.start, self.cells, self.values = np.append(u, 0.0), len(u) + 1, self.actions.signals
+        self.scratch = r + len(u) + self.features
+        self.outputs, self.players = [self.actions], [Player(None)]
+
+    @property
+    def sample(self) -> Callable[[Part, Plays], None]:  # type: ignore[override]
+        return _own_kernels(*self._functions)[0] if self._functions[0] else sample
+
+    @property
+    def contribute(self) -> Callable[[Part, Plays], None]:  # type: ignore[override]
+        return _own_kernels(*self._functions)[1] if self._functions[0] else contribute
+
+    def check(self, members: int) -> None:
+        if self.noise:
+            langevin.check(self.params, members)
+        else:
+            why = "the pull towards the bound overshoots ever further"
+            checks.module_rate(members, "rate", self.rate, 2 / self.params[PULL], why)
+
+    def weights(self, state: Floats) -> Floats:
+        """The parameters u in a result's `state`."""
+        return checks.array("state", state, 1)[: len(self.start) - 1].copy()
+
+    def probabilities(self, state: Floats, contexts: Any) -> FloatRows:
+        """Each action's probability in a result's `state`, for a context or for rows of them."""
+        x, u = checks.array("contexts", contexts)[..., : self.features].copy(), self.weights(state)
+        if self._functions[0]:
+            return np.apply_along_axis(lambda row: np.array(self._functions[0](row, u)), -1, x)
+        weights = np.zeros((len(self.actions), self.features))
+        weights.flat[: len(u)] = u
+        scores = x @ weights.T
+        p = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        return p / p.sum(axis=-1, keepdims=True)

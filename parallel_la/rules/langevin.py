@@ -1,0 +1,70 @@
+"""The update that PLA and GLA share: a gradient, a pull back inside bounds, and noise."""
+
+import math
+
+import numpy as np
+
+from fusers.native import Floats, compiled
+from parallel_la import checks
+from parallel_la.rule import Part, Plays, step_key
+from parallel_la.streams import normal
+
+RATE, BOUND, PULL, POWER, NOISE, DECAY, FLOOR, SETTINGS = range(8)
+QUIET = 0.01  # the 1998 paper's last σ. With more noise, a high probability may be passing luck
+
+
+def settings(
+    rate: float, bound: float, pull: float, power: int, noise: float, decay: float, floor: float
+) -> list[float]:
+    noise = checks.real("noise", noise, 0)
+    return [
+        checks.positive("rate", rate),
+        checks.positive("bound", bound),
+        checks.positive("pull", pull),
+        checks.whole("power", power),
+        noise,
+        checks.positive("noise_decay", decay, 1),
+        checks.real("min_noise", floor, 0, noise),
+    ]
+
+
+def check(params: Floats, members: int) -> None:
+    # Beyond the bound, the excess is multiplied by 1 − 2 n b K at each step.
+    if params[POWER] == 1:
+        why = "the pull towards the bound overshoots ever further"
+        checks.module_rate(members, "rate", params[RATE], 1 / params[PULL], why)
+
+
+@compiled
+def move(part: Part, plays: Plays, u: Floats, gradient: Floats) -> bool:
+    """Update u by (7) and (13), in the form for modules, (20) of 1998. Says if the noise is low.
+
+    The members' gradients add, the bounding term counts n times, and the noise, drawn once, has
+    n times the variance. That form is reconstructed.
+    """
+    params, n, key = part.params, plays.members, step_key(part, plays)
+    b, bound, power = params[RATE], params[BOUND], int(params[POWER])
+    sigma = params[NOISE]
+    if params[DECAY] < 1:
+        sigma = max(sigma * params[DECAY] ** (float(n) * plays.step), params[FLOOR])
+    for i in range(len(u)):
+        excess = u[i] - np.minimum(np.maximum(u[i], -bound), bound)
+        slope = -2 * power * params[PULL] * excess ** (2 * power - 1) if excess else 0.0  # h′, (8)
+        u[i] += b * gradient[i] + n * b * slope
+        if sigma:
+            u[i] += sigma * math.sqrt(n * b) * normal(key, i)
+    return sigma <= QUIET
+
+
+@compiled
+def softmax(scores: Floats, p: Floats) -> float:
+    """p_i = exp(s_i) / Σ exp(s_l), (6). Returns the largest. The arrays may be the same."""
+    top, whole = scores[0], 0.0
+    for score in scores:
+        top = max(top, score)
+    for i in range(len(p)):
+        p[i] = math.exp(scores[i] - top) if scores[i] - top > -400 else 0.0  # never subnormal
+        whole += p[i]
+    for i in range(len(p)):
+        p[i] /= whole
+    return 1 / whole

@@ -1,0 +1,107 @@
+"""The general procedure (1998, section III): any sequential rule becomes a module.
+
+If one automaton moves its state by b·G(state, action, payoff), (14) of 1998, the module moves it by
+b times the sum of its members' G, all computed from the same state: (17) of 1998.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+
+from fusers.native import Floats, is_jitted
+from fusers.sums import add
+from parallel_la import checks
+from parallel_la.payoffs import require_arguments
+from parallel_la.rule import Part, Plays
+from parallel_la.rules.finite import FiniteRule, flush
+
+_ROUNDING = 1e-9
+
+
+@functools.cache
+def _kernels(update: Any, generating: Any) -> tuple[Callable[..., None], Callable[..., float]]:
+    generate = generating or numba.njit(lambda state: state)
+
+    def contribute(part: Part, plays: Plays) -> None:
+        own = part.state[len(part.state) - len(part.sums) :]
+        for j in range(plays.count):
+            direction = update(own.copy(), part.choices[j], plays.payoffs[j])
+            if len(direction) != len(own):
+                raise ValueError("update must return one number for each entry of the state")
+            for i in range(len(own)):
+                add(part.sums, i, direction[i])
+
+    def apply(part: Part, plays: Plays) -> float:
+        p, own = part.state[: len(part.values)], part.state[len(part.state) - len(part.sums) :]
+        own += part.params[0] * part.totals
+        p[:] = generate(own)
+        if not (p.min() >= -_ROUNDING and abs(p.sum() - 1) < 1e-6):
+            raise ValueError("the probabilities are no longer a distribution; lower the rate")
+        for i in range(len(p)):
+            p[i] = flush(p[i])
+        return p.max()
+
+    return contribute, apply
+
+
+class SequentialRule(FiniteRule):
+    """Your own rule for one automaton, run as a module. Payoffs are in [0, 1].
+
+    Parameters
+    ----------
+    actions
+        A count or a sequence of values.
+    update
+        A `numba.njit` function of `(state, index, payoff)`, where `index` is the chosen action's.
+        It returns the direction in which one automaton would move its state, as an array.
+    rate : default 0.005
+        Each member's step size, which multiplies that direction.
+    initial : default equal probabilities, or with `generating` a zero for each action
+        The starting state.
+    generating
+        A `numba.njit` function from the state to the action probabilities. Without it the state
+        is the probabilities, and members × rate may not exceed 1.
+    """
+
+    def __init__(
+        self,
+        actions: int | Sequence[Any],
+        update: Callable[[Floats, int, float], Floats],
+        rate: float = 0.005,
+        *,
+        initial: Any = None,
+        generating: Callable[[Floats], Floats] | None = None,
+    ) -> None:
+        super().__init__(actions)
+        if not is_jitted(update) or not (generating is None or is_jitted(generating)):
+            raise TypeError("a rule runs in the compiled loop: put @numba.njit on its functions")
+        require_arguments("update", update, ["state", "index", "payoff"])
+        self.update, self.generating, r = update, generating, len(self.actions)
+        self.rate = checks.positive("rate", rate)
+        self.params = np.array([self.rate])
+        if generating is None:
+            self.start, self.cells = checks.distribution(initial, r), r
+        else:
+            own = checks.array("initial", initial if initial is not None else np.zeros(r), 1).copy()
+            self.start, self.cells = (
+                np.append(checks.distribution(generating(own), r), own),
+                len(own),
+            )
+
+    @property
+    def contribute(self) -> Callable[[Part, Plays], None]:  # type: ignore[override]
+        return _kernels(self.update, self.generating)[0]
+
+    @property
+    def apply(self) -> Callable[[Part, Plays], float]:  # type: ignore[override]
+        return _kernels(self.update, self.generating)[1]
+
+    def check(self, members: int) -> None:
+        if self.generating is None:
+            checks.module_rate(members, "rate", self.rate)
+
+    def identity(self) -> list[bytes]:
+        return [*super().identity(), self.update.__name__.encode()]

@@ -1,0 +1,99 @@
+"""Random numbers that depend on the seed, the step and the member, and on nothing else.
+
+Rules draw by hashing a key, with SplitMix64's finaliser. A payoff gets one stock NumPy generator,
+whose state is overwritten with such hashes before every call.
+"""
+
+import ctypes
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
+
+from fusers.native import Keys, compiled
+
+# What a stream is for: the index of its word in `seeds`.
+SAMPLING, PAYOFFS, CONTEXTS, UPDATES = range(4)
+
+_GOLDEN, _OTHER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
+_MIX_1, _MIX_2 = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_STATE_WORDS = 5  # SFC64's three random words, its counter, and its buffered half word
+
+
+def seeds(seed: int) -> Keys:
+    return np.random.SeedSequence(seed).generate_state(4, np.uint64).astype(np.uint64)
+
+
+@compiled
+def _mix(x: np.uint64) -> np.uint64:
+    x = (x ^ (x >> np.uint64(30))) * _MIX_1
+    x = (x ^ (x >> np.uint64(27))) * _MIX_2
+    return x ^ (x >> np.uint64(31))
+
+
+@compiled
+def nth(key: Any, index: int) -> np.uint64:
+    """Another key. It is close to `key`, so hash it before deriving keys from it in turn."""
+    return np.uint64(key) + np.uint64(index) * _GOLDEN
+
+
+@compiled
+def hashed(key: Any, draw: int) -> np.uint64:
+    return _mix(np.uint64(key) + np.uint64(draw) * _OTHER)
+
+
+@compiled
+def uniform(key: np.uint64, draw: int) -> float:
+    """A key's draw number `draw`, uniform on [0, 1)."""
+    return float(np.int64(hashed(key, draw) >> np.uint64(11))) * 2.0**-53
+
+
+@compiled
+def normal(key: np.uint64, draw: int) -> float:
+    """A key's standard normal number `draw`, independent of all its uniform ones (Box–Muller)."""
+    radius = math.sqrt(-2 * math.log(1 - uniform(key, -1 - 2 * draw)))
+    return radius * math.cos(2 * math.pi * uniform(key, -2 - 2 * draw))
+
+
+@compiled
+def reseed(state: Keys, key: np.uint64) -> None:
+    """Start a key's stream in a generator from `new_generator`."""
+    state[0], state[1], state[2] = hashed(key, 0), hashed(key, 1), hashed(key, 2)
+    state[3], state[4] = 1, 0
+
+
+class _FromStream(ISpawnableSeedSequence):
+    """Makes `rng.spawn` follow the play's stream. A stock seed would repeat in every worker."""
+
+    source: np.random.BitGenerator
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return np.ones(n_words, dtype)
+
+    def spawn(self, n_children: int) -> Any:
+        return np.random.SeedSequence(self.source.random_raw(4).tolist()).spawn(n_children)
+
+
+def new_generator() -> tuple[np.random.Generator, Keys]:
+    """A generator, and a view of its state for `reseed`."""
+    _check_layout()
+    seed = _FromStream()
+    seed.source = np.random.SFC64(seed)  # type: ignore[arg-type]
+    return np.random.Generator(seed.source), _view(seed.source)
+
+
+def _view(source: np.random.BitGenerator) -> Keys:
+    words = ctypes.c_uint64 * _STATE_WORDS
+    return np.ctypeslib.as_array(words.from_address(source.ctypes.state_address))
+
+
+@functools.cache
+def _check_layout() -> None:
+    source = np.random.SFC64(0)
+    np.random.Generator(source).random(dtype=np.float32)  # leaves half a word in the buffer
+    view, state = _view(source), source.state
+    expected = [*state["state"]["state"].tolist(), 1, state["uinteger"]]
+    if [*view[:4].tolist(), *view[4:].view(np.uint32).tolist()] != expected:
+        raise RuntimeError(f"NumPy {np.__version__} lays out SFC64 in a way that we do not know")

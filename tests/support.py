@@ -1,0 +1,57 @@
+"""What the tests share: the five-action problem, and ways to run real programs."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parent.parent
+MPIRUN = str(Path(sys.executable).with_name("mpirun"))  # from the mpich wheel
+REWARD = (0.9, 0.81, 0.7, 0.6, 0.5)
+
+
+def five_actions(action, rng):
+    return rng.random() < REWARD[action]
+
+
+def survivors():
+    """This process's descendants and segments, less the standard library's resource tracker."""
+    me, found = psutil.Process(), []
+    for child in me.children(recursive=True):
+        try:
+            if "resource_tracker" not in " ".join(child.cmdline()):
+                found.append(child)
+        except psutil.Error:
+            found.append(child)
+    paths = [os.path.realpath(fd) for fd in Path("/proc/self/fd").glob("*")]
+    return found + [path for path in paths if path.startswith("/dev/shm/psm_")]
+
+
+def command(folder, source, ranks=0, mpirun=(MPIRUN,)):
+    """Write a script, and return the command that runs it, under mpirun if there are `ranks`."""
+    script = folder / "script.py"
+    script.write_text(textwrap.dedent(source))
+    launcher = [*mpirun, "-n", str(ranks)] if ranks else []
+    return [*launcher, sys.executable, str(script)]
+
+
+def environment(**extra):
+    return {**os.environ, "PYTHONPATH": str(ROOT), **extra}
+
+
+def run_script(folder, source, ranks=0, check=True, timeout=100, **variables):
+    """Run a script in `folder` to its end. It can import `tests.support`."""
+    done = subprocess.run(
+        command(folder, source, ranks),
+        cwd=folder,
+        env=environment(**variables),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert done.returncode == 0 or not check, done.stdout + done.stderr
+    return done
