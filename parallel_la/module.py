@@ -2,34 +2,26 @@
 
 import contextlib
 import copy
-import functools
 import math
 import os
-import secrets
-import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from fusers import signals
-from fusers.board import Board, Snapshot
-from fusers.job import PHASES, Fault, Order, Report
-from fusers.native import Ints
-from parallel_la import checks, engine, payoffs
-from parallel_la.checkpoint import Checkpoint, differences
+from parallel_la import checks, engine
+from parallel_la.driver import Driver
 from parallel_la.faults import Ledger
+from parallel_la.payoffs import as_context, require_arguments
 from parallel_la.placement import choose_backend
-from parallel_la.problem import Problem, Viewer
-from parallel_la.result import Result, Timing
-from parallel_la.rule import Automaton, Rule
+from parallel_la.problem import Problem
+from parallel_la.result import Result
+from parallel_la.rule import Automaton
 
 MAX_STEPS = 1_000_000
-_STEP_LIMIT = 2**53
-_SECONDS = 0.25  # how often the workers report back, for the progress bar and the checkpoint
+_NEVER = 2**53  # steps
 
 
 class Module:
@@ -90,68 +82,27 @@ class Module:
         max_failures: int = 0,
         failure_payoff: float | None = None,
     ) -> None:
-        began = time.perf_counter()
+        def pose(default_seed: int) -> tuple[Problem, Ledger, dict[str, Any]]:
+            own_seed = default_seed if seed is None else checks.whole("seed", seed, 0)
+            problem = Problem(automaton, payoff, members, own_seed, context, shared_context)
+            settings = {"fan_in": repr(fan_in), "read": read, "max_failures": max_failures}
+            return problem, Ledger(problem, max_failures, failure_payoff), settings
+
         if payoff is None and comm is None and workers is None:
             workers = 1
-        self._backend = backend = choose_backend(members, workers, comm, fan_in, read, timeout)
-        self._checkpoint: Checkpoint | None = None
-        self._signals = [signal.SIGINT] + [signal.SIGTERM] * (checkpoint is not None)
-        self._lock = threading.Lock()
-        self._seconds, self._run_seconds, self._startup = np.zeros(PHASES), 0.0, 0.0
-        self._threshold = math.inf
-        self._asked = -1
-
-        def find_start() -> tuple[int, Any] | None:
-            if not backend.root:
-                return None
-            if checkpoint is not None:
-                self._checkpoint = Checkpoint(checkpoint)
-            held = self._checkpoint and self._checkpoint.held
-            return (held.problem["seed"], held) if held else (secrets.randbits(48), None)
-
-        def pose() -> dict[str, Any]:
-            own = default_seed if seed is None else checks.whole("seed", seed, 0)
-            self._problem = Problem(automaton, payoff, members, own, context, shared_context)
-            self._ledger = Ledger(self._problem, max_failures, failure_payoff)
-            self._identity = self._problem.identity()
-            if self._checkpoint:
-                self._checkpoint.require(self._identity)
-            settings = {"fan_in": fan_in, "read": read, "max_failures": max_failures}
-            return self._identity | {name: repr(value) for name, value in settings.items()}
-
-        def begin() -> Snapshot | None:
-            if not backend.root:
-                return None
-            # This compiles the problem, so workers and other ranks find its code in the cache.
-            record = self._viewer.first_record()
-            return held.snapshot if held else Snapshot(0, record, np.zeros(1, int), record[None])
-
-        try:
-            default_seed, held = backend.together(find_start)[0]  # type: ignore[misc]
-            _require_agreement(backend.together(pose))
-            start = backend.together(begin)[0]
-            assert start is not None
-            self._first_step = start.step
-            self._ledger.failures = held.failures if held else 0
-            backend.start(self._problem, start)
-            while self._carry_out(Order(until=start.step)).faults:
-                pass  # a worker died as it started
-            self._startup, self._run_seconds = time.perf_counter() - began, 0.0
-            if not held:
-                backend.together(self._save)
-        except BaseException:
-            self.close()
-            raise
+        backend = choose_backend(members, workers, comm, fan_in, read, timeout)
+        self._driver = Driver(backend, pose, checkpoint)
+        self._lock, self._asked = threading.Lock(), -1
 
     @property
     def workers(self) -> int:
         """The number of processes or ranks."""
-        return self._backend.workers
+        return self._driver.backend.workers
 
     @property
     def steps(self) -> int:
         """The whole steps done since step 0."""
-        return self._board.step
+        return self._driver.step
 
     def run(
         self,
@@ -178,10 +129,40 @@ class Module:
         progress : default on at a terminal
             Whether to show a progress bar.
         """
-        if self._problem.payoff is None:
-            raise TypeError("this module has no payoff to call; use ask() and tell()")
+        driver, every = self._driver, _NEVER
+
+        def settings() -> dict[str, Any]:
+            nonlocal every
+            if driver.problem.payoff is None:
+                raise TypeError("this module has no payoff to call; use ask() and tell()")
+            if callback is not None:
+                require_arguments("callback", callback, ["result"])
+                every = checks.whole("callback_every", callback_every, most=_NEVER)
+            driver.threshold = _threshold(threshold)
+            last = checks.whole("max_steps", max_steps, 0, _NEVER)
+            return {"max_steps": last, "threshold": driver.threshold}
+
+        def between() -> bool | None:
+            nonlocal seen
+            before, seen = seen, driver.step
+            advance(seen - before)
+            due = seen % every == 0 or seen == max_steps or driver.converged
+            if callback is not None and seen > before and due:
+                try:
+                    callback(driver.result())
+                except StopIteration:
+                    return True
+            return None
+
         with self._exclusively():
-            return self._run(max_steps, threshold, callback, callback_every, progress)
+            seen, max_steps = driver.step, driver.agree(settings)["max_steps"]
+            # Ranks that have no callback stop wherever the others do.
+            stride = min(driver.backend.together(lambda: every))
+            with _progress_bar(
+                progress if driver.backend.root else False, seen, max_steps
+            ) as advance:
+                driver.run(max_steps, stride, between)
+            return driver.result()
 
     def ask(self, context: Any = None) -> list[Any]:
         """The actions of the next step, to evaluate elsewhere and `tell`.
@@ -189,22 +170,24 @@ class Module:
         There is one for each member. With a CALA there are two: the sample, and then the mean.
         A GLA or network that has no source of contexts is given this step's `context` here.
         """
-        problem, board = self._problem, self._board
-        needs_context = problem.context_size and problem.payoff is problem.context is None
-        if (context is not None) != bool(needs_context):
-            raise TypeError("ask() takes a context if, and only if, the module needs one from you")
+        driver, problem = self._driver, self._driver.problem
+        needs_context = problem.context_size > 0 and problem.payoff is problem.context is None
+        if (context is not None) != needs_context:
+            raise TypeError(
+                f"this module's ask() {'needs a' if needs_context else 'takes no'} context"
+            )
         if needs_context:
-            given = payoffs.as_context(context, problem.context_size)
-            board.record(board.step)[engine.HEADER : problem.state_offset] = given
-        self._asked = step = board.step
-        self._viewer.show(board.record(step))
-        return [self._viewer.arguments(step, call)[0] for call in range(problem.calls)]
+            given = as_context(context, problem.context_size)
+            driver.record[engine.HEADER : problem.state_offset] = given
+        self._asked = driver.step
+        driver.viewer.show(driver.record, driver.step)
+        return [driver.viewer.arguments(call)[0] for call in range(problem.calls)]
 
     def arguments(self, index: int) -> tuple[Any, ...]:
         """What `run` would pass to the payoff for entry `index` of `ask`, `rng` included."""
-        index = checks.whole("index", index, 0, self._problem.calls - 1)
-        self._viewer.show(self._board.record(self.steps))
-        action, context, rng = self._viewer.arguments(self.steps, index)
+        self._require_ask("arguments")
+        index = checks.whole("index", index, 0, self._driver.problem.calls - 1)
+        action, context, rng = self._driver.viewer.arguments(index)
         return action, *[context.copy()] * bool(len(context)), copy.deepcopy(rng)
 
     def tell(self, payoffs: Sequence[Any], threshold: float | None = 0.99) -> Result:
@@ -212,42 +195,24 @@ class Module:
 
         `threshold` (default 0.99) decides the result's `converged`.
         """
+        driver, problem = self._driver, self._driver.problem
         with self._exclusively():
-            problem, step = self._problem, self.steps
-            if self._asked != step:
-                raise RuntimeError("tell() must follow ask()")
+            self._require_ask("tell")
             if len(payoffs) != problem.calls:
                 raise ValueError(f"ask() gave {problem.calls} actions, not {len(payoffs)}")
-            notes = [problem.note(step, call, value) for call, value in enumerate(payoffs)]
-            self._set_threshold(threshold)
-            self._write_notes(range(problem.calls), notes)
-            while self.steps == step:
-                with self._saving():
-                    self._carry_out(Order(step + 1, careful=True))
-            return self.result()
+            notes = [problem.note(self._asked, call, value) for call, value in enumerate(payoffs)]
+            driver.threshold = _threshold(threshold)
+            driver.finish_step(notes)
+            return driver.result()
 
     def result(self) -> Result:
         """The result so far."""
-        problem, snapshot = self._problem, self._board.snapshot()
-        steps = snapshot.step - self._first_step
-        seconds = self._seconds.tolist()
-        return Result(
-            self._converged(),
-            self._ledger.failures,
-            Timing(self.workers, self._startup, self._run_seconds, steps, *seconds),
-            self._identity,
-            snapshot,
-            problem.state_offset,
-            problem.wiring.players,
-            problem.automaton.joint or not isinstance(problem.automaton, Rule),
-        )
+        return self._driver.result()
 
     def close(self) -> None:
         """End the workers, and release the segment and the checkpoint."""
         with self._exclusively():
-            if self._checkpoint:
-                self._checkpoint.close()
-            self._backend.close()
+            self._driver.close()
 
     def __enter__(self) -> "Module":
         return self
@@ -255,111 +220,9 @@ class Module:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    # Running
-
-    def _run(
-        self, max_steps: Any, threshold: Any, callback: Any, every: Any, progress: bool | None
-    ) -> Result:
-        def settings() -> tuple[dict[str, Any], float]:
-            self._set_threshold(threshold)
-            if callback is not None:
-                payoffs.require_arguments("callback", callback, ["result"])
-            goal = {"max_steps": checks.whole("max_steps", max_steps, 0, _STEP_LIMIT)}
-            stride = checks.whole("callback_every", every, most=_STEP_LIMIT)
-            return goal | {"threshold": self._threshold}, stride if callback else _STEP_LIMIT
-
-        goals, strides = zip(*self._backend.together(settings), strict=True)
-        _require_agreement(goals)
-        max_steps, every = goals[0]["max_steps"], min(strides)
-        reported, careful, stopped = self.steps, False, False
-
-        def unfinished() -> bool:
-            return not stopped and self.steps < max_steps and not self._converged()
-
-        def report() -> bool | None:
-            nonlocal reported
-            self._save(only_if_due=True)
-            step, before, reported = self.steps, reported, self.steps
-            advance(step - before)
-            if callback and step > before and (step % every == 0 or not unfinished()):
-                try:
-                    callback(self.result())
-                except StopIteration:
-                    return True
-            return None
-
-        with self._progress_bar(progress, max_steps) as advance:
-            while unfinished():  # again, if the user's own signal handler lets the run go on
-                with self._saving():
-                    while unfinished():
-                        until = min(max_steps, (self.steps // every + 1) * every)
-                        careful = careful or self._ledger.max_failures > 0
-                        order = Order(until, _SECONDS, self._threshold, careful)
-                        outcome = self._carry_out(order)
-                        careful = bool(outcome.faults)
-                        stopped = any(self._backend.together(report))
-                        if outcome.interrupted:
-                            break
-        return self.result()
-
-    def _carry_out(self, order: Order) -> Report:
-        """Run an order, and make ready to replay its last step if there was a fault."""
-        began = time.perf_counter()
-        report = self._backend.run(order._replace(patient=self._ledger.tolerant))
-        self._run_seconds += time.perf_counter() - began
-        self._seconds += report.seconds
-        self._ledger.reach(step := self.steps)
-        # A signal that reached the payoff's own children too is no failure of the payoff.
-        if report.faults and not report.interrupted:
-            calls = self._ledger.settle(report.faults, self._action_of)
-            self._write_notes(
-                calls, [self._problem.failure(step, self._ledger.payoff) for _ in calls]
-            )
-        return report
-
-    def _action_of(self, fault: Fault) -> Any:
-        self._viewer.show(self._board.record(fault.step))
-        return self._viewer.arguments(fault.step, fault.call)[0]
-
-    def _write_notes(self, calls: Sequence[int], notes: Sequence[Ints]) -> None:
-        if self._backend.leads and len(calls):
-            self._board.notes.reshape(self._problem.calls, -1)[calls] = notes
-
-    def _set_threshold(self, threshold: Any) -> None:
-        self._threshold = (
-            math.inf if threshold is None else checks.positive("threshold", threshold, 1)
-        )
-
-    def _converged(self) -> bool:
-        return bool(self._board.record(self.steps)[engine.SETTLED] >= self._threshold)
-
-    def _save(self, only_if_due: bool = False) -> None:
-        if self._checkpoint:
-            self._checkpoint.save(self.result, only_if_due=only_if_due)
-
-    @contextlib.contextmanager
-    def _saving(self) -> Iterator[None]:
-        """However the block ends, save; only then let Ctrl-C or SIGTERM take effect."""
-        with signals.deferred(self._backend, self._signals):
-            try:
-                yield
-            finally:
-                if hasattr(self._backend, "board"):
-                    self._backend.together(self._save)
-
-    @contextlib.contextmanager
-    def _progress_bar(self, wanted: bool | None, total: int) -> Iterator[Callable[[int], Any]]:
-        if wanted is None:
-            wanted = sys.stderr is not None and sys.stderr.isatty()
-        if not (wanted and self._backend.root):
-            yield lambda steps: None
-            return
-        from tqdm import tqdm
-
-        with tqdm(
-            total=total, initial=self.steps, unit="step", unit_scale=True, leave=False
-        ) as bar:
-            yield bar.update
+    def _require_ask(self, method: str) -> None:
+        if self._asked != self.steps:
+            raise RuntimeError(f"{method}() must follow ask()")
 
     @contextlib.contextmanager
     def _exclusively(self) -> Iterator[None]:
@@ -370,21 +233,20 @@ class Module:
         finally:
             self._lock.release()
 
-    @property
-    def _board(self) -> Board:
-        if not hasattr(self._backend, "board"):
-            raise RuntimeError("the module is closed")
-        return self._backend.board
 
-    @functools.cached_property
-    def _viewer(self) -> Viewer:
-        return Viewer(self._problem)
+def _threshold(threshold: float | None) -> float:
+    return math.inf if threshold is None else checks.positive("threshold", threshold, 1)
 
 
-def _require_agreement(settings: Sequence[dict[str, Any]]) -> None:
-    for rank, theirs in enumerate(settings):
-        if found := differences(settings[0], theirs):
-            raise ValueError(f"all ranks must agree, and ranks 0 and {rank} differ in {found}")
+@contextlib.contextmanager
+def _progress_bar(wanted: bool | None, done: int, total: int) -> Iterator[Callable[[int], Any]]:
+    if wanted or (wanted is None and sys.stderr and sys.stderr.isatty()):
+        from tqdm import tqdm
+
+        with tqdm(total=total, initial=done, unit="step", unit_scale=True, leave=False) as bar:
+            yield bar.update
+    else:
+        yield lambda steps: None
 
 
 def learn(

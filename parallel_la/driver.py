@@ -1,0 +1,209 @@
+"""Taking a problem through whole steps on a back end, whatever goes wrong on the way.
+
+Under MPI every rank has a driver, and all take the same turns: what only some ranks do, or what
+may fail on only some, goes through `backend.together`.
+"""
+
+import contextlib
+import functools
+import math
+import os
+import secrets
+import signal
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusers import signals
+from fusers.backend import Backend
+from fusers.board import Board, Snapshot
+from fusers.job import PHASES, Fault, Order, Report
+from fusers.native import Floats, Ints
+from parallel_la import engine
+from parallel_la.checkpoint import Checkpoint, differences
+from parallel_la.faults import Ledger
+from parallel_la.problem import Problem
+from parallel_la.result import Result, Timing
+from parallel_la.rule import Rule
+from parallel_la.task import Viewer
+
+_SECONDS = 0.25  # how often the workers report back, for the progress bar and the checkpoint
+
+
+class Driver:
+    """Owns a back end and a checkpoint, from now until `close`.
+
+    `pose` checks the user's arguments, given the seed to use if they name none. It returns the
+    problem, its ledger, and any other settings that all ranks must share.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        pose: Callable[[int], tuple[Problem, Ledger, dict[str, Any]]],
+        checkpoint: str | os.PathLike[str] | None,
+    ) -> None:
+        began = time.perf_counter()
+        self.backend, self.threshold = backend, math.inf
+        self._checkpoint: Checkpoint | None = None
+        self._seconds, self._run_seconds, self._startup = np.zeros(PHASES), 0.0, 0.0
+
+        def open_checkpoint() -> int:
+            if backend.root and checkpoint is not None:
+                self._checkpoint = Checkpoint(checkpoint)
+            held = self._checkpoint and self._checkpoint.held
+            return held.problem["seed"] if held else secrets.randbits(48)
+
+        def check() -> dict[str, Any]:
+            self.problem, self._ledger, settings = pose(seed)
+            self._identity = self.problem.identity()
+            if self._checkpoint:
+                self._checkpoint.require(self._identity)
+            return self._identity | settings
+
+        try:
+            seed = backend.together(open_checkpoint)[0]
+            self.agree(check)
+            start, self._ledger.failures, saving = backend.together(self._find_start)[0]
+            self._signals = [signal.SIGINT] + [signal.SIGTERM] * saving
+            self._first_step = start.step
+            backend.start(self.problem, start)
+            while self._carry_out(Order(until=start.step)).faults:
+                pass  # a worker died as it started
+            self._startup, self._run_seconds = time.perf_counter() - began, 0.0
+            backend.together(self._save)
+        except BaseException:
+            self.close()
+            raise
+
+    def agree(self, find: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """The settings that `find` returns, which must be the same on every rank."""
+        first, *others = self.backend.together(find)
+        for rank, theirs in enumerate(others, 1):
+            if found := differences(first, theirs):
+                raise ValueError(f"all ranks must agree, and ranks 0 and {rank} differ in {found}")
+        return first
+
+    @property
+    def step(self) -> int:
+        return self._board.step
+
+    @property
+    def record(self) -> Floats:
+        """The present record, in the segment."""
+        return self._board.record(self.step)
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.record[engine.SETTLED] >= self.threshold)
+
+    @functools.cached_property
+    def viewer(self) -> Viewer:
+        return Viewer(self.problem)
+
+    def run(self, max_steps: int, every: int, between: Callable[[], bool | None]) -> None:
+        """Go on to `max_steps` or the threshold, or until `between` returns True.
+
+        `between` is called at each multiple of `every`, at the end, and a few times a second.
+        """
+        stopped = replaying = False
+
+        def unfinished() -> bool:
+            return not stopped and self.step < max_steps and not self.converged
+
+        def pause() -> bool | None:
+            self._save(only_if_due=True)
+            return between()
+
+        while unfinished():  # more than once if the user's own signal handler lets the run go on
+            with self._saving():
+                while unfinished():
+                    until = min(max_steps, (self.step // every + 1) * every)
+                    careful = replaying or self._ledger.max_failures > 0
+                    report = self._carry_out(Order(until, _SECONDS, self.threshold, careful))
+                    replaying = bool(report.faults)
+                    stopped = any(self.backend.together(pause))
+                    if report.interrupted:
+                        break
+
+    def finish_step(self, notes: Sequence[Ints]) -> None:
+        """Do one step with a note for each call, so that the payoff is not called."""
+        step = self.step
+        self._write_notes(range(len(notes)), notes)
+        while self.step == step:
+            with self._saving():
+                self._carry_out(Order(step + 1, careful=True))
+
+    def result(self) -> Result:
+        problem, snapshot = self.problem, self._board.snapshot()
+        totals = self._startup, self._run_seconds, snapshot.step - self._first_step
+        return Result(
+            self.converged,
+            self._ledger.failures,
+            Timing(self.backend.workers, *totals, *self._seconds.tolist()),
+            self._identity,
+            snapshot,
+            problem.state_offset,
+            problem.wiring.players,
+            problem.automaton.joint or not isinstance(problem.automaton, Rule),
+        )
+
+    def close(self) -> None:
+        if self._checkpoint:
+            self._checkpoint.close()
+        self.backend.close()
+
+    @property
+    def _board(self) -> Board:
+        if not hasattr(self.backend, "board"):
+            raise RuntimeError("the module is closed")
+        return self.backend.board
+
+    def _find_start(self) -> Any:
+        """On the root: the first snapshot, the failures before it, and whether there is a file."""
+        if not self.backend.root:
+            return None
+        # This compiles the problem, so that workers and other ranks find its code in the cache.
+        record = self.viewer.first_record()
+        if self._checkpoint and (held := self._checkpoint.held):
+            return held.snapshot, held.failures, True
+        return Snapshot(0, record, np.zeros(1, np.int64), record[None]), 0, bool(self._checkpoint)
+
+    def _carry_out(self, order: Order) -> Report:
+        """Run an order, and make ready to replay its last step if there was a fault."""
+        began, ledger = time.perf_counter(), self._ledger
+        report = self.backend.run(order._replace(patient=ledger.tolerant))
+        self._run_seconds += time.perf_counter() - began
+        self._seconds += report.seconds
+        ledger.reach(step := self.step)
+        # A signal that reached the payoff's own children too is no failure of the payoff.
+        if report.faults and not report.interrupted:
+            calls = ledger.settle(report.faults, self._action_of)
+            self._write_notes(calls, [self.problem.failure(step, ledger.payoff) for _ in calls])
+        return report
+
+    def _action_of(self, fault: Fault) -> Any:
+        self.viewer.show(self._board.record(fault.step), fault.step)
+        return self.viewer.arguments(fault.call)[0]
+
+    def _write_notes(self, calls: Sequence[int], notes: Sequence[Ints]) -> None:
+        if self.backend.leads and len(calls):
+            self._board.notes.reshape(self.problem.calls, -1)[calls] = notes
+
+    def _save(self, only_if_due: bool = False) -> None:
+        if self._checkpoint:
+            self._checkpoint.save(self.result, only_if_due=only_if_due)
+
+    def _saving(self) -> contextlib.ExitStack:
+        """A block that saves however it ends, and only then lets Ctrl-C or SIGTERM take effect."""
+
+        def save() -> None:
+            if hasattr(self.backend, "board"):
+                self.backend.together(self._save)
+
+        stack = contextlib.ExitStack()
+        stack.enter_context(signals.deferred(self.backend, self._signals))
+        stack.callback(save)
+        return stack
