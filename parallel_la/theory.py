@@ -1,0 +1,225 @@
+"""What the theory of L_R-I predicts, computed from expected payoffs without running an automaton.
+
+"1998" is Thathachar and Arvind, "Parallel Algorithms for Modules of Learning Automata", and "2002"
+is Thathachar and Sastry, "Varieties of Learning Automata: An Overview".
+
+A payoff table has one axis for each player and holds expected payoffs. Where a function takes
+several tables, give one that all players share, or one for each player.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+__all__ = ["modes", "nash_equilibria", "ode_trajectory", "safe_rate", "smallest_module"]
+
+Floats = NDArray[np.float64]
+
+# With payoffs in [0, 1], Runge-Kutta steps of this length keep the error near 1e-8.
+_ODE_STEP = 0.05
+_LONGEST_TIME = 1e5
+
+
+def safe_rate(
+    rewards: ArrayLike,
+    accuracy: float = 0.99,
+    *,
+    initial: ArrayLike | None = None,
+    threshold: float | None = 0.99,
+) -> float:
+    """Return a rate at which L_R-I ends on a best action with probability `accuracy` or more.
+
+    The bound holds for every module with ``members * rate <= 1``. It is (12) of 1998,
+    reconstructed: ``y p / ln(1 / (1 - accuracy))``, where ``p`` is the starting probability of the
+    best actions and ``(exp(y) - 1) / y`` is the ratio of the two highest distinct rewards.
+
+    Parameters
+    ----------
+    rewards
+        The expected payoff of each action, in [0, 1].
+    accuracy
+        The wanted probability of ending on a best action. Default 0.99.
+    initial
+        The starting action probabilities. Default uniform.
+    threshold
+        The probability at which the run stops, as in `learn`. Default 0.99. A run that stops
+        early has less time to recover, so it needs a smaller rate. `None` never stops.
+    """
+    d = _table(rewards, "rewards", bounded=True)
+    if d.ndim != 1:
+        raise ValueError(f"rewards must hold one number for each action, but has shape {d.shape}")
+    if not 0 < accuracy < 1:
+        raise ValueError(f"accuracy must lie strictly between 0 and 1, not {accuracy!r}")
+    if threshold is not None and not 0 < threshold <= 1:
+        raise ValueError(f"threshold must lie in (0, 1] or be None, not {threshold!r}")
+
+    best = d == d.max()  # 1998, remark 4: equally good actions count as one
+    start = _distribution(initial, d.size)[best].sum()
+    if best.all():
+        return 1.0
+    margin = start - (0 if threshold is None else 1 - threshold)
+    if margin <= 0:
+        raise ValueError(
+            f"no rate is safe when the best action starts at probability {start:g} and threshold "
+            f"is {threshold}: give it more of `initial`, or raise `threshold`"
+        )
+    second = d[~best].max()
+    if second == 0:  # only a best action is ever rewarded
+        return 1.0
+    y = _exponent(math.log(d.max()) - math.log(second))
+    return min(1.0, float(y * margin / -math.log1p(-accuracy)))
+
+
+def smallest_module(
+    rewards: ArrayLike,
+    total_rate: float,
+    accuracy: float = 0.99,
+    *,
+    initial: ArrayLike | None = None,
+    threshold: float | None = 0.99,
+) -> int:
+    """Return the fewest members for which ``rate = total_rate / members`` is a `safe_rate`.
+
+    `total_rate` is the papers' λ, in (0, 1], and sets the speed (1998, corollary 2). The other
+    parameters and their defaults are those of `safe_rate`.
+    """
+    if not 0 < total_rate <= 1:
+        raise ValueError(f"total_rate must lie in (0, 1], not {total_rate!r}")
+    rate = safe_rate(rewards, accuracy, initial=initial, threshold=threshold)
+    return math.ceil(total_rate / rate)
+
+
+def ode_trajectory(
+    *tables: ArrayLike, times: ArrayLike, initial: ArrayLike | Sequence[ArrayLike] | None = None
+) -> Floats | list[Floats]:
+    """Return the action probabilities that L_R-I follows as its rate tends to zero.
+
+    Each player obeys ``dp_i/dτ = p_i (d_i - Σ p_j d_j)``, where ``d_i`` is what action ``i`` earns
+    against the other players' probabilities: (13) of 1998, reconstructed.
+
+    Parameters
+    ----------
+    *tables
+        The reward of each action of one automaton, or the payoff tables of a game, in [0, 1].
+    times
+        Increasing values of ``τ = members * rate * steps``, from 0 to 100,000.
+    initial
+        The probabilities at ``τ = 0``; for a game, one vector for each player. Default uniform.
+
+    Returns
+    -------
+    An array with a row for each time and a column for each action; for a game, one for each player.
+    """
+    payoffs = _game(tables, bounded=True)
+    sizes = payoffs[0].shape
+    tau = np.asarray(times, dtype=float)
+    gaps = np.diff(tau, prepend=0.0) if tau.ndim == 1 else np.array([np.nan])
+    if not (np.all(gaps >= 0) and np.all(tau <= _LONGEST_TIME)):
+        raise ValueError(f"times must be a list of increasing numbers from 0 to {_LONGEST_TIME:g}")
+    starts = _starts(initial, sizes)
+    cuts = np.cumsum(sizes)[:-1]
+
+    def field(state: Floats) -> Floats:
+        players = np.split(state, cuts)
+        slopes = []
+        for i, p in enumerate(players):
+            d = np.moveaxis(payoffs[i], i, 0)
+            for other in reversed(players[:i] + players[i + 1 :]):
+                d = d @ other
+            slopes.append(p * (d - p @ d))
+        return np.concatenate(slopes)
+
+    state = np.concatenate(starts)
+    path = np.empty((tau.size, state.size))
+    for row, gap in enumerate(gaps):
+        state = path[row] = _runge_kutta(field, state, gap)
+    return path if len(sizes) == 1 else np.split(path, cuts, axis=1)
+
+
+def nash_equilibria(*tables: ArrayLike) -> list[tuple[int, ...]]:
+    """Return the pure Nash equilibria of a game, as tuples of action indices in table order.
+
+    At an equilibrium no player earns more by changing only its own action: (3) of 2002.
+    """
+    payoffs = _game(tables, bounded=False)
+    content = [table == table.max(axis=i, keepdims=True) for i, table in enumerate(payoffs)]
+    return [tuple(index) for index in np.argwhere(np.all(content, axis=0)).tolist()]
+
+
+def modes(table: ArrayLike) -> list[tuple[int, ...]]:
+    """Return the modes of a common payoff table, as tuples of action indices, the highest first.
+
+    A mode is the largest entry along every axis through it (2002, section II-A). A team of L_R-I
+    automata ends on one of them.
+    """
+    payoffs = np.asarray(table, dtype=float)
+    return sorted(nash_equilibria(payoffs), key=lambda index: -payoffs[index])
+
+
+def _exponent(log_ratio: float) -> float:
+    """Solve ``ln((exp(y) - 1) / y) = log_ratio`` by bisection: it lies between y / 2 and y."""
+    low, high = log_ratio, 2 * log_ratio
+    for _ in range(60):
+        y = (low + high) / 2
+        if y + math.log(-math.expm1(-y) / y) < log_ratio:
+            low = y
+        else:
+            high = y
+    return low
+
+
+def _runge_kutta(field: Callable[[Floats], Floats], state: Floats, span: float) -> Floats:
+    steps = math.ceil(span / _ODE_STEP)
+    for _ in range(steps):
+        h = span / steps
+        k1 = field(state)
+        k2 = field(state + h / 2 * k1)
+        k3 = field(state + h / 2 * k2)
+        k4 = field(state + h * k3)
+        state = state + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+    return state
+
+
+def _table(values: ArrayLike, name: str, *, bounded: bool) -> Floats:
+    table = np.asarray(values, dtype=float)
+    if table.ndim == 0 or table.size == 0 or not np.isfinite(table).all():
+        raise ValueError(f"{name} must be a non-empty array of finite numbers, not {values!r}")
+    if bounded and not 0 <= table.min() <= table.max() <= 1:
+        raise ValueError(
+            f"{name} must lie in [0, 1], but runs from {table.min():g} to {table.max():g}"
+        )
+    return table
+
+
+def _game(tables: Sequence[ArrayLike], *, bounded: bool) -> list[Floats]:
+    """Return one table for each player."""
+    payoffs = [_table(table, "a payoff table", bounded=bounded) for table in tables]
+    if len(payoffs) == 1:
+        return payoffs * payoffs[0].ndim
+    shapes = [table.shape for table in payoffs]
+    if len(set(shapes)) != 1 or len(shapes[0]) != len(shapes):
+        raise ValueError(
+            "give one payoff table for all players or one for each, all of the same shape and "
+            f"with one axis for each player; got shapes {shapes}"
+        )
+    return payoffs
+
+
+def _starts(initial: ArrayLike | Sequence[ArrayLike] | None, sizes: Sequence[int]) -> list[Floats]:
+    if initial is None:
+        return [_distribution(None, size) for size in sizes]
+    vectors = [initial] if len(sizes) == 1 else initial
+    if not isinstance(vectors, Sequence | np.ndarray) or len(vectors) != len(sizes):
+        raise ValueError(f"initial must hold one vector for each of the {len(sizes)} players")
+    return [_distribution(p, size) for p, size in zip(vectors, sizes, strict=True)]
+
+
+def _distribution(values: object, size: int) -> Floats:
+    if values is None:
+        return np.full(size, 1 / size)
+    p = np.asarray(values, dtype=float)
+    if p.shape != (size,) or not (np.all(p >= 0) and math.isclose(p.sum(), 1, abs_tol=1e-8)):
+        raise ValueError(f"initial must be {size} probabilities that sum to 1, not {values!r}")
+    return p / float(p.sum())
