@@ -12,6 +12,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from parallel_la import plots as plots
+    from parallel_la import theory as theory
+    from parallel_la.classifier import NetworkClassifier as NetworkClassifier
     from parallel_la.environments import LabelledPatterns as LabelledPatterns
     from parallel_la.environments import PayoffTable as PayoffTable
     from parallel_la.environments import RewardProbabilities as RewardProbabilities
@@ -38,11 +41,15 @@ if TYPE_CHECKING:
     from parallel_la.rules.sequential import SequentialRule as SequentialRule
     from parallel_la.rules.team import Team as Team
     from parallel_la.rules.team_pursuit import TeamPursuit as TeamPursuit
+    from parallel_la.speedup.report import SpeedupReport as SpeedupReport
+    from parallel_la.speedup.sweep import measure_speedup as measure_speedup
 
 _MODULES = {
+    "classifier": "NetworkClassifier",
     "environments": "LabelledPatterns PayoffTable RewardProbabilities",
     "errors": "CheckpointError PayoffError RunError",
     "module": "Module learn",
+    "plots": "",
     "result": "Result",
     "rules.cala": "CALA",
     "rules.discrete": "DiscretePursuit DiscreteRewardInaction",
@@ -55,9 +62,12 @@ _MODULES = {
     "rules.sequential": "SequentialRule",
     "rules.team": "Team",
     "rules.team_pursuit": "TeamPursuit",
+    "speedup.report": "SpeedupReport",
+    "speedup.sweep": "measure_speedup",
+    "theory": "",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
-__all__ = sorted(_HOMES)
+__all__ = sorted(_HOMES.keys() - {"NetworkClassifier"})  # `import *` must work without the extras
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,172 @@
+"""A report as figures."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from parallel_la.speedup import words
+from parallel_la.speedup.plan import doubling
+from parallel_la.speedup.report import PROJECTED_RANKS, Ratio, SpeedupReport
+
+try:
+    from matplotlib import colormaps, ticker
+    from matplotlib.figure import Figure
+except ImportError as error:
+    raise ImportError("plots need matplotlib: pip install matplotlib") from error
+
+_OWN, _INK, _GREY = "#d55e00", "#222222", "#888888"
+# By the order of `SpeedupReport.formulas`
+_COLOURS, _MARKERS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7"), "osD^"
+
+
+def speedups(report: SpeedupReport) -> Figure:
+    """The three things that "speedup" can mean, side by side."""
+    plan, size = report.plan, report.plan.members[-1]
+    figure, (steps, strong, papers) = _figure(report, 1, 3, (12, 4.4))
+    _frame(steps, "Fewer steps from more members", "members", "times fewer steps to converge")
+    _frame(strong, f"Less time from more workers ({size} members)", "workers", "times faster")
+    _frame(papers, "Both: a worker for each member", "workers = members", "times sooner converged")
+    counts = [n for n in plan.workers if n <= size]
+    for axes, x in ((steps, plan.sizes), (strong, counts), (papers, plan.workers)):
+        axes.plot(x, x, ":", color=_GREY, label="ideal")
+        _doubling_axes(axes, x)
+
+    for cost, colour in _cost_colours(report).items():
+        style = {"color": colour, "label": f"payoff: {words.payoff(cost)}"}
+        _measured(strong, counts, [report.strong_scaling(n, size, cost) for n in counts], **style)
+        if report.steps:
+            ratios = [report.time_to_converge(n, cost) for n in plan.workers]
+            _measured(papers, plan.workers, ratios, **style)
+    if report.steps:
+        ratios = [report.fewer_steps(n) for n in plan.sizes]
+        _measured(steps, plan.sizes, ratios, color=_INK, label=f"{len(report.steps[1])} seeds")
+    else:
+        for axes in (steps, papers):
+            axes.text(0.5, 0.2, "steps were not counted", ha="center", transform=axes.transAxes)
+    for axes in (steps, strong):
+        axes.legend(frameon=False)
+    return figure
+
+
+def models(report: SpeedupReport) -> Figure:
+    """Measurements (points) beside the four formulas (lines), and the test of the fit."""
+    plan, model, most = report.plan, report.model, report.plan.workers[-1]
+    figure, (speedup, efficiency, by_cost, test) = _figure(report, 2, 2, (10.5, 8.4))
+    # The cost nearest the overhead is where the formulas differ most.
+    overhead = model.overhead(plan.layout(most, most)) or 1e-9
+    shown = min(plan.payoffs, key=lambda cost: abs(np.log(model.compute[cost] / overhead)))
+    play, at = model.compute[shown], f"payoff: {words.payoff(shown)}"
+    _frame(speedup, f"Speedup ({at})", "workers = members", "plays a second, over one process")
+    _frame(efficiency, f"Efficiency ({at})", "workers = members", "speedup / workers")
+    _frame(by_cost, f"Efficiency of {most} workers", "seconds a play", "speedup / workers")
+
+    timed, costs = {trial.layout for trial in report.trials}, plan.payoffs
+    plays = [model.compute[cost] for cost in costs]
+    between = np.geomspace(min(plays) / 2, max(plays) * 2)
+    counts = np.array([*range(1, min(most, 64)), *range(min(most, 64), most + 1, most // 64 or 1)])
+    for name, colour, marker in zip(report.formulas(most), _COLOURS, _MARKERS, strict=True):
+        widest = report.formulas(most)[name]
+        if "tree" in name and widest.fan_in == 1:
+            continue  # two workers make no tree
+        curve = np.array([model.speedup(report.formulas(n)[name], play) for n in counts.tolist()])
+        line = {"color": colour, "linestyle": "--" if "tree" in name else "-"}
+        speedup.plot(counts, curve, label=f"{name}: model", **line)
+        efficiency.plot(counts, curve / counts, **line)
+        by_cost.plot(between, [model.speedup(widest, c) / most for c in between], **line)
+        if widest in timed:
+            points = {"color": colour, "marker": marker, "linestyle": ""}
+            ratios = [report.throughput(report.formulas(n)[name], shown) for n in plan.workers]
+            _measured(speedup, plan.workers, ratios, label="measured", **points)
+            _measured(efficiency, plan.workers, ratios, per=plan.workers, **points)
+            ratios = [report.throughput(widest, cost) for cost in costs]
+            _measured(by_cost, plays, ratios, per=most, **points)
+    speedup.plot(counts, counts, ":", color=_GREY)
+    _doubling_axes(speedup, plan.workers)
+    _doubling_axes(efficiency, plan.workers, y=False)
+    by_cost.set_xscale("log")
+    for axes in (efficiency, by_cost):
+        axes.set_ylim(0, max(axes.get_ylim()[1], 1.05))
+    speedup.legend(frameon=False, ncols=2, fontsize=9)
+    _test(test, report)
+    return figure
+
+
+def _test(axes: Any, report: SpeedupReport) -> None:
+    _frame(axes, "The model's error", "measured seconds a step", "predicted / measured − 1")
+    held_out = report.held_out
+    fitted = [t for t in report.trials if t.layout.workers > 1 and t not in held_out]
+    for label, trials, fill in (("fitted", fitted, "none"), ("not in the fit", held_out, _INK)):
+        errors = list(map(report.model.error, trials))
+        axes.scatter([t.step for t in trials], errors, 24, fill, edgecolors=_INK, label=label)
+    axes.axhline(0, color=_GREY, linestyle=":")
+    axes.set_xscale("log")
+    axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    axes.legend(frameon=False)
+
+
+def projection(report: SpeedupReport) -> Figure:
+    """The formulas far beyond what was measured."""
+    note = "A model, not a measurement: a core for each rank, reads and writes as fast as here"
+    figure, panels = _figure(report, 1, 2, (10.5, 4.8), note)
+    ranks, most = doubling(PROJECTED_RANKS), report.plan.workers[-1]
+    names = list(report.formulas(most))
+    titles = "Workers add in turn (model)", f"Fusers in a {names[2].partition(', ')[2]} (model)"
+    for axes, title, (crew, erew) in zip(panels, titles, (names[:2], names[2:]), strict=True):
+        _frame(axes, title, "ranks = members", "modelled speedup")
+        axes.axvspan(1, most, color=_GREY, alpha=0.15, linewidth=0, label="range measured")
+        axes.plot(ranks, ranks, ":", color=_GREY)
+        for cost, colour in _cost_colours(report).items():
+            curves = [report.projection(cost, n) for n in ranks]
+            label = f"payoff: {words.payoff(cost)}"
+            axes.plot(ranks, [x[crew] for x in curves], color=colour, label=label)
+            axes.plot(ranks, [x[erew] for x in curves], "--", color=colour)
+        axes.plot([], [], color=_INK, label="CREW")
+        axes.plot([], [], "--", color=_INK, label="EREW")
+        _doubling_axes(axes, ranks[::2])
+    panels[1].sharey(panels[0])
+    panels[0].legend(frameon=False, fontsize=9)
+    return figure
+
+
+KINDS = {"speedup": speedups, "models": models, "projection": projection}
+
+
+def _figure(
+    report: SpeedupReport, rows: int, columns: int, size: tuple[float, float], note: str = ""
+) -> tuple[Figure, Any]:
+    figure = Figure(size, dpi=130, layout="constrained")
+    caption = f"{words.problem(report.plan)}. {report.hardware}"
+    figure.supxlabel(caption, fontsize=9, color="#555555", wrap=True, parse_math=False)
+    if note:
+        figure.suptitle(note, fontweight="bold")
+    return figure, np.ravel(figure.subplots(rows, columns))
+
+
+def _frame(axes: Any, title: str, x: str, y: str) -> None:
+    axes.set(title=title, xlabel=x, ylabel=y)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+
+
+def _doubling_axes(axes: Any, ticks: Sequence[int], y: bool = True) -> None:
+    plain = ticker.FuncFormatter(lambda x, _: f"{x:,.0f}" if x >= 1 else f"1/{1 / x:,.0f}")
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(ticks[:: len(ticks) // 10 + 1])
+    axes.xaxis.set_major_formatter(plain)
+    if y:
+        axes.set_yscale("log", base=2)
+        axes.yaxis.set_major_formatter(plain)
+    axes.minorticks_off()
+
+
+def _cost_colours(report: SpeedupReport) -> dict[float | None, Any]:
+    costs = report.plan.costs
+    shades = colormaps["viridis"](np.linspace(0.15, 0.85, len(costs)))[::-1]
+    colours: dict[float | None, Any] = dict(zip(costs, shades, strict=True))
+    return colours | ({None: _OWN} if report.plan.payoff else {})
+
+
+def _measured(axes: Any, x: Any, ratios: Sequence[Ratio], per: Any = 1, **style: Any) -> None:
+    value, low, high = np.transpose(ratios) / per
+    axes.errorbar(x, value, [value - low, high - value], **{"marker": "o", "ms": 5, **style})

@@ -1,0 +1,167 @@
+"""The figures that follow from measurements, on a made-up machine whose times are known."""
+
+import dataclasses
+import json
+
+import pytest
+
+from fusers.board import children
+from parallel_la.speedup import words
+from parallel_la.speedup.hardware import Hardware
+from parallel_la.speedup.model import turns
+from parallel_la.speedup.plan import READS, Plan, doubling
+from parallel_la.speedup.report import SpeedupReport
+from parallel_la.speedup.trials import PHASES, Trial
+
+READ, WRITE, TRANSIT, PLAY = 20e-9, 80e-9, 400e-9, 20e-9
+R, W, U = READ + TRANSIT, WRITE + TRANSIT, 50e-9
+PLAN = Plan(
+    automaton="Rule()",
+    payoff=None,
+    workers=tuple(doubling(64)),
+    members=(128,),
+    costs=(0.0, 1e-6, 1e-5, 1e-3),
+    wait=False,
+    fan_in=(8, 1, 64),
+    read=READS,
+    repeats=3,
+    seconds=0.2,
+    seeds=4,
+    threshold=0.99,
+    patience=10,
+)
+
+
+def true_step(layout, cost):
+    """The paper's formulas, written out."""
+    n = turns(layout.workers, layout.fan_in)
+    c = (PLAY + (3e-4 if cost is None else cost)) * layout.members / layout.workers
+    if layout.workers == 1:
+        return U + c
+    return U + (R + c + n * W if layout.read == "concurrent" else c + n * (R + W))
+
+
+def made_up(plan=PLAN, step=true_step, cores=64):
+    phases = dict.fromkeys(PHASES, 0.0) | {"read": READ, "sum": WRITE / 4, "write": WRITE * 3 / 4}
+    trials = [
+        Trial(layout, cost, 1.0, 10, [step(layout, cost) * x for x in (1, 0.9, 1.2)], phases)
+        for layout in plan.layouts()
+        for cost in plan.payoffs
+    ]
+    steps = {n: [x // n for x in (5120, 7680, 7680, 10240)] for n in plan.sizes}
+    return SpeedupReport(plan, Hardware("Chip", 1, cores, 1, 0, "", {}, None), steps, trials)
+
+
+@pytest.mark.parametrize("workers", [2, 3, 9, 64, 4096])
+def test_adding_in_turn_or_into_one_fuser_is_the_papers_n(workers):
+    assert turns(workers, 1) == turns(workers, workers) == workers
+
+
+@pytest.mark.parametrize("fan_in", [2, 3, 8])
+def test_turns_follow_the_engines_tree(fan_in):
+    for workers in range(1, 90):
+        count, node = 1, 0
+        while below := children(node, workers, fan_in):
+            count, node = count + len(below), below[0]
+        assert turns(workers, fan_in) == count
+
+
+def test_the_fit_finds_the_true_times():
+    report = made_up()
+    model = report.model
+    found = model.read, model.write, model.transit, model.update, model.compute[1e-5]
+    assert found == pytest.approx((READ, WRITE, TRANSIT, U, PLAY + 1e-5))
+    assert max(abs(model.error(trial)) for trial in report.trials) < 1e-9
+
+
+def test_held_out_runs_never_move_the_fit():
+    held_out = {(trial.layout, trial.cost) for trial in made_up().held_out}
+    assert {layout.workers for layout, cost in held_out if cost == 0} == {64}
+    assert {layout.workers for layout, cost in held_out if cost == 1e-6} == {2, 4, 8, 16, 32, 64}
+    report = made_up(step=lambda *run: true_step(*run) * (2 if run in held_out else 1))
+    assert report.model == made_up().model
+    assert [report.model.error(t) for t in report.held_out] == pytest.approx([-0.5] * len(held_out))
+
+
+def test_one_disturbed_run_does_not_drag_the_fit():
+    spoilt = PLAN.layout(8, 8), 0.0
+    report = made_up(step=lambda *run: true_step(*run) * (30 if run == spoilt else 1))
+    assert report.model.transit == pytest.approx(TRANSIT)
+
+
+def test_the_three_speedups_are_kept_apart():
+    report, c = made_up(), PLAY + 1e-6
+    assert report.fewer_steps(4).value == 4
+    assert report.fewer_steps(4).low == pytest.approx(4 / 1.4696, rel=1e-3)  # exp(2·√2·0.1361)
+    strong = (U + 128 * c) / (U + R + 32 * c + 4 * W)
+    assert report.strong_scaling(4, 128, 1e-6) == pytest.approx(
+        (strong, strong * 0.9 / 1.2, strong * 1.2 / 0.9)
+    )
+    report.steps[4] = [2 * steps for steps in report.steps[4]]
+    assert report.time_to_converge(4, 1e-6).value == pytest.approx(
+        2 * (U + c) / (U + R + c + 4 * W)
+    )
+    assert report.strong_scaling(1, 128, 0) == report.time_to_converge(1, 0) == (1, 1, 1)
+    with pytest.raises(ValueError, match="not measured"):
+        report.strong_scaling(3, 128, 0)
+
+
+def test_the_projection_is_the_formulas_whatever_the_cores_here():
+    n, c, tree = 4096, PLAY + 1e-5, 4 * 8 + 1
+    assert made_up().projection(1e-5) == pytest.approx(
+        {
+            "CREW": n * (U + c) / (U + R + c + n * W),
+            "EREW": n * (U + c) / (U + c + n * (R + W)),
+            "CREW, tree of 8": n * (U + c) / (U + R + c + tree * W),
+            "EREW, tree of 8": n * (U + c) / (U + c + tree * (R + W)),
+        }
+    )
+    assert made_up(cores=2).projection(1e-3)["CREW, tree of 8"] > 3000
+
+
+def test_the_advice():
+    # Two workers lose r + 2w = 1,380 ns a step, and save the plays of half the members.
+    assert made_up().advice == (
+        "More workers start to pay when a payoff costs about 1.4 µs with 2 members and 22 ns with "
+        "128 members; for 128 members use 1 worker at 20 ns, 64 workers at 1 µs to 1 ms."
+    )
+    own = made_up(dataclasses.replace(PLAN, payoff="simulate"))
+    assert "use 64 workers for yours, which costs 300 µs (63.1 times as fast as 1)" in own.advice
+    assert "use 1." in made_up(cores=1).advice
+
+
+@pytest.mark.parametrize("counted", [True, False])
+def test_the_files(tmp_path, counted):
+    report = made_up(dataclasses.replace(PLAN, payoff="simulate", costs=(0.0,)))
+    if not counted:
+        report.steps.clear()
+    text, data, *plots = report.save(tmp_path / "run.1")
+    assert [path.name for path in plots] == [
+        "run.1.png",
+        "run.1-models.png",
+        "run.1-projection.png",
+    ]
+    assert all(path.read_bytes().startswith(b"\x89PNG") for path in plots)
+    table = text.read_text(encoding="utf-8")
+    assert "NOT A MEASUREMENT" in table and ("Raise patience" in table) != counted
+    rows = json.loads(data.read_text())["trials"]
+    (row,) = [r for r in rows if (r["workers"], r["members"], r["cost"]) == (8, 128, None)]
+    assert (
+        row["held_out"] and row["strong_scaling"] == report.strong_scaling(8, 128, None)._asdict()
+    )
+    assert any("time_to_converge" in row for row in rows) == counted
+
+
+def test_a_plot_shows_what_was_measured():
+    report = made_up()
+    _, strong, _ = report.plot().axes
+    x, y = strong.containers[1][0].get_data()
+    assert list(x) == list(PLAN.workers)
+    assert list(y) == [report.strong_scaling(n, 128, 1e-6).value for n in PLAN.workers]
+    with pytest.raises(ValueError, match="projection"):
+        report.plot("pie")
+
+
+def test_durations():
+    shown = map(words.duration, (0, 9.996e-7, 1e-5, 0.01234, 85.9))
+    assert list(shown) == ["0 ns", "1 µs", "10 µs", "12.3 ms", "85.9 s"]
