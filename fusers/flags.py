@@ -17,7 +17,17 @@ import sys
 
 import numpy as np
 
-from fusers.native import Ints, Struct, call_c, compiled, exchange, fetch_or, load_acquire, relax
+from fusers.native import (
+    Ints,
+    Struct,
+    call_c,
+    compiled,
+    exchange,
+    fetch_or,
+    load_acquire,
+    relax,
+    store_release,
+)
 
 SLEEPER, PAUSE, SLOW = 1, 2, 4
 SHIFT = 3
@@ -80,7 +90,10 @@ def wake(words: Ints, flag: int, futex: int) -> None:
 @compiled
 def post(how: Waiter, flag: int, step: int, marks: int) -> None:
     """Say that the data of `step` are ready."""
-    if exchange(how.words, flag, (step + 1) << SHIFT | marks) & SLEEPER:
+    value = (step + 1) << SHIFT | marks
+    if not how.futex:  # nobody needs waking, and a plain store is cheaper
+        store_release(how.words, flag, value)
+    elif exchange(how.words, flag, value) & SLEEPER:
         call_c(how.syscall, how.futex, how.words.ctypes.data + 8 * flag, _FUTEX_WAKE, _ALL)
 
 

@@ -40,8 +40,9 @@ class Seat:
         # A counter that all read would break the exclusive-read model.
         claiming = 1 < plan.workers < len(plan.items) and not plan.exclusive
         sources = [at.inboxes[index]] * 2 if plan.exclusive and index else at.state
+        futex = plan.futex if plan.workers > 1 else 0
         self.worker = loop.Worker(
-            waiter=flags.waiter(board.words, at.statuses[index] + HALT, plan.spin, plan.futex),
+            waiter=flags.waiter(board.words, at.statuses[index] + HALT, plan.spin, futex),
             status=self.status,
             task=self._task.address,
             work=self._task.work,

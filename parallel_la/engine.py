@@ -14,20 +14,22 @@ from fusers.native import (
     Floats,
     IntRows,
     Ints,
+    KeyRows,
     Keys,
     Prototype,
     Struct,
     bits,
     clock,
     compiled,
+    compiled_apart,
     from_bits,
     load_acquire,
     store_release,
 )
-from fusers.sums import add
+from fusers.sums import add_terms, split
 from parallel_la.payoffs import COMMON, PLAY, Play
 from parallel_la.rule import APPLY, KERNEL, Part, Plays
-from parallel_la.streams import CONTEXTS, PAYOFFS, SAMPLING, hashed, nth, reseed
+from parallel_la.streams import CONTEXTS, PAYOFFS, SAMPLING, generator_state, hashed, nth, reseed
 
 # The record starts with these. The step's context follows, and then the state.
 SETTLED, EARNED, HEADER = range(3)
@@ -46,9 +48,11 @@ class Frame(Struct):
 
     parts: Ints
     plays: Plays
+    sampled: int  # the step that `sample` last ran in
     record: Floats
     state: Floats
     sums: IntRows  # one cell, for the payoffs themselves
+    zeros: Ints  # its index, for each column
     totals: Floats
     status: Ints
     notes: IntRows
@@ -56,15 +60,21 @@ class Frame(Struct):
     payoff: int
     play: Play
     generator_state: Keys
+    states: KeyRows  # three words of it for each column
     outputs: Ints  # the rows of the signals that it gets
+    first_output: Floats
+    more: int  # whether it gets anything but that row
     evaluations: int
     paired: int
     size: int  # what it last returned: COMMON, or 1 + the number of payoffs
     players: int  # the number of payoffs that it may return instead of one; negative if none
-    low: Floats  # the bounds of each player's payoff, and last those of a common one
-    high: Floats
+    low: float  # the bounds of a common payoff
+    high: float
+    lows: Floats  # and of each player's
+    highs: Floats
     individual: int  # whether any call in this block gave each player a payoff
     sizes: IntRows  # by evaluation and column
+    payoffs: FloatRows  # the same; its rows are `plays.payoffs` and `plays.baselines`
     each: FloatRows  # a row for each column and evaluation, an entry for each player
     # The context
     source: int
@@ -96,10 +106,12 @@ def update(address: int, step: int, threshold: float) -> int:
     for part in f.parts:
         if _part(part).apply:
             settled = min(settled, _apply(_part(part).apply, _part(part), f.plays))
-    if not _finite(f.state):
-        raise FloatingPointError("the state is no longer finite; a smaller rate may help")
+    for value in f.state:
+        if not math.isfinite(value):
+            raise FloatingPointError("the state is no longer finite; a smaller rate may help")
     f.record[SETTLED] = settled
-    f.record[EARNED] += f.totals[0] / f.plays.members
+    if math.isfinite(f.totals[0]):  # a rule may mark a failed play with an infinite payoff
+        f.record[EARNED] += f.totals[0] / f.plays.members
     if f.source and f.shared:
         _draw(f, step + 1, 0, 0)
     return settled >= threshold
@@ -112,9 +124,8 @@ def look(f: Frame, step: int, member: int, evaluation: int) -> None:
     """Set up `f.play` and the generator as for one call of the payoff, without making it."""
     _deal(f, step, member, 1)
     _sample(f, evaluation)
-    _present(f, 0)
-    key = hashed(f.plays.seeds[PAYOFFS], step)
-    reseed(f.generator_state, nth(key, _stream(f, member, evaluation)))
+    _seed_payoffs(f, evaluation)
+    _present(f, np.uint64(0))
 
 
 DRAW = Prototype(None, Frame, int)
@@ -144,7 +155,8 @@ def _deal(f: Frame, step: int, first: int, count: int) -> None:
 def _draw(f: Frame, step: int, member: int, row: int) -> None:
     play = f.play
     play.step = step
-    reseed(f.generator_state, nth(hashed(f.plays.seeds[CONTEXTS], step), member))
+    key = nth(hashed(f.plays.seeds[CONTEXTS], step), member)
+    reseed(f.generator_state, generator_state(key))
     _call(f.source, play)
     for i in range(len(play.context)):
         f.contexts[row, i] = play.context[i]
@@ -152,73 +164,89 @@ def _draw(f: Frame, step: int, member: int, row: int) -> None:
 
 @compiled
 def _sample(f: Frame, evaluation: int) -> None:
-    f.plays.evaluation = evaluation
+    plays = f.plays
+    plays.evaluation, plays.fresh, f.sampled = evaluation, f.sampled != plays.step, plays.step
     for part in f.parts:
         _kernel(_part(part).sample, _part(part), f.plays)
 
 
 @compiled
-def _stream(f: Frame, member: int, evaluation: int) -> int:
-    return 2 * (member if f.paired == 1 else member // f.paired) + evaluation
+def _seed_payoffs(f: Frame, evaluation: int) -> None:
+    """Every column's generator state, all at once so that the hashing is vectorised."""
+    plays, (a, b, c) = f.plays, (f.states[0], f.states[1], f.states[2])
+    key, first, paired = hashed(plays.seeds[PAYOFFS], plays.step), plays.first, f.paired
+    for j in range(plays.count):
+        stream = first + j if paired == 1 else (first + j) // paired
+        a[j], b[j], c[j] = generator_state(nth(key, 2 * stream + evaluation))
 
 
 @compiled
-def _present(f: Frame, j: int) -> None:
-    """Put column j's actions and context where the payoff reads them."""
-    play, signals, outputs = f.play, f.plays.signals, f.outputs
-    play.action[0] = signals[outputs[0], j]
-    for i in range(1, len(outputs)):
-        play.action[i] = signals[outputs[i], j]
-    for i in range(len(play.context)):
-        play.context[i] = f.contexts[0 if f.shared else j, i]
+def _present(f: Frame, j: np.uint64) -> None:
+    """Put a column's actions, context and generator state where the payoff finds them."""
+    play = f.play
+    play.action[0] = f.first_output[j]
+    if f.more:
+        for i in range(1, len(f.outputs)):
+            play.action[i] = f.plays.signals[f.outputs[i], j]
+        for i in range(len(play.context)):
+            play.context[i] = f.contexts[np.uint64(0) if f.shared else j, i]
+    reseed(f.generator_state, (f.states[0, j], f.states[1, j], f.states[2, j]))
 
 
 @compiled
 def _evaluate(f: Frame, evaluation: int, careful: int) -> bool:
     """Get the block's payoffs. Returns False if the worker was halted."""
-    plays, play, status, state = f.plays, f.play, f.status, f.generator_state
-    step, first, returned = plays.step, plays.first, play.payoffs
-    payoffs, sizes = plays.baselines if evaluation else plays.payoffs, f.sizes[evaluation]
-    key, low, high = hashed(plays.seeds[PAYOFFS], step), f.low[-1], f.high[-1]
+    plays, returned = f.plays, f.play.payoffs
+    _seed_payoffs(f, evaluation)
+    if not careful:
+        return _call_payoff(f, evaluation, 0, plays.count)
     for j in range(plays.count):
-        call = (first + j) * f.evaluations + evaluation
-        if careful and f.notes[call, STAMP] == step + 1:
-            size = _recall(f.notes[call], returned)
+        note = f.notes[(plays.first + j) * f.evaluations + evaluation]
+        if note[STAMP] == plays.step + 1:
+            _keep(f, evaluation, np.uint64(j), _recall(note, returned))
+        elif _call_payoff(f, evaluation, j, j + 1):
+            _note(note, plays.step, f.sizes[evaluation, j], returned)
         else:
-            if load_acquire(status, HALT):
-                return False
-            _present(f, j)
-            reseed(state, nth(key, _stream(f, first + j, evaluation)))
-            status[CALL] = call
-            size = _call(f.payoff, play)
-            if not (low <= returned[0] <= high if size == COMMON else _each_fits(f, size)):
-                f.size = size
-                raise BadPayoff
-            status[CALL] = NO_CALL
-            if careful:
-                _note(f.notes[call], step, size, returned)
-        sizes[j] = size
-        payoffs[j] = returned[0] if size == COMMON else _keep_each(f, evaluation, j)
+            return False
     return True
+
+
+@compiled_apart
+def _call_payoff(f: Frame, evaluation: int, start: int, stop: int) -> bool:
+    call = (f.plays.first + start) * f.evaluations + evaluation
+    for j in range(np.uint64(start), np.uint64(stop)):  # unsigned indices skip a test for negatives
+        if load_acquire(f.status, HALT):
+            return False
+        _present(f, j)
+        f.status[CALL] = call
+        size = _call(f.payoff, f.play)
+        if not (f.low <= f.play.payoffs[0] <= f.high if size == COMMON else _each_fits(f, size)):
+            f.size = size
+            raise BadPayoff
+        f.status[CALL] = NO_CALL
+        _keep(f, evaluation, j, size)
+        call += f.evaluations
+    return True
+
+
+@compiled
+def _keep(f: Frame, evaluation: int, j: np.uint64, size: int) -> None:
+    """Store what a call returned. If each player has a payoff, the play's is their mean."""
+    payoff = f.play.payoffs[0]
+    if size != COMMON:
+        f.individual, payoff = 1, 0.0
+        for i in range(f.players):
+            f.each[2 * np.int64(j) + evaluation, i] = f.play.payoffs[i]
+            payoff += f.play.payoffs[i] / f.players
+    f.sizes[np.uint64(evaluation), j], f.payoffs[np.uint64(evaluation), j] = size, payoff
 
 
 @compiled
 def _each_fits(f: Frame, size: int) -> bool:
     fits = size == 1 + f.players
     for i in range(f.players):
-        fits &= f.low[i] <= f.play.payoffs[i] <= f.high[i]
+        fits &= f.lows[i] <= f.play.payoffs[i] <= f.highs[i]
     return fits
-
-
-@compiled
-def _keep_each(f: Frame, evaluation: int, j: int) -> float:
-    """Store a payoff for each player, and return their mean."""
-    f.individual = 1
-    each, total = f.each[2 * j + evaluation], 0.0
-    for i in range(f.players):
-        each[i] = f.play.payoffs[i]
-        total += each[i]
-    return total / f.players
 
 
 @compiled
@@ -241,24 +269,22 @@ def _recall(note: Ints, payoffs: Floats) -> int:
 @compiled
 def _contribute(f: Frame) -> None:
     plays = f.plays
-    payoffs, sums = plays.payoffs, f.sums
-    for j in range(plays.count):
-        add(sums, 0, payoffs[j] if math.isfinite(payoffs[j]) else 0.0)
+    split(plays.terms, plays.count)
+    add_terms(f.sums, f.zeros, plays.terms)
     for address in f.parts:
         part = _part(address)
         if not part.contribute:
             continue
-        for evaluation in range(f.evaluations * f.individual):
-            own = plays.baselines if evaluation else payoffs
-            for j in range(plays.count):
-                if f.sizes[evaluation, j] != COMMON:
-                    own[j] = f.each[2 * j + evaluation, part.player]
+        if f.individual:
+            _pay_player(f, part.player)
         _kernel(part.contribute, part, plays)
 
 
 @compiled
-def _finite(values: Floats) -> bool:
-    finite = True
-    for i in range(len(values)):
-        finite &= abs(values[i]) < math.inf
-    return finite
+def _pay_player(f: Frame, player: int) -> None:
+    plays = f.plays
+    for evaluation in range(f.evaluations):
+        for j in range(plays.count):
+            if f.sizes[evaluation, j] != COMMON:
+                f.payoffs[evaluation, j] = f.each[2 * j + evaluation, player]
+    split(plays.terms, plays.count)

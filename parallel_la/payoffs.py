@@ -12,7 +12,6 @@ import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numba
 import numpy as np
 from numba import literal_unroll, types
 from numba.extending import overload, register_jitable
@@ -133,8 +132,10 @@ def as_context(value: Any, size: int | None = None) -> Floats:
 # Compiled
 
 
-def compiled_payoff(payoff: Any, outputs: Sequence[Signal], joint: bool, context: bool) -> int:
-    """The address of a numba payoff, compiled for these actions."""
+def compiled_payoff(
+    payoff: Any, outputs: Sequence[Signal], joint: bool, context: bool
+) -> Callable[[Play], int]:
+    """A numba payoff as a function of a `Play` with these actions."""
     sets = [actions for _, actions in outputs]
     if not all(actions is None or actions.numeric for actions in sets):
         raise TypeError(
@@ -142,22 +143,7 @@ def compiled_payoff(payoff: Any, outputs: Sequence[Signal], joint: bool, context
             "value up in the payoff, or leave out numba.njit"
         )
     whole = all(actions is not None and actions.whole for actions in sets)
-    return _compile("payoff", _adapt(payoff, joint, whole, context))
-
-
-def compiled_source(source: Any) -> int:
-    """The address of a numba source of contexts."""
-    return _compile("context", _adapt_source(source))
-
-
-def _compile(name: str, adapter: Callable[[Play], int]) -> int:
-    try:
-        return PLAY.address(adapter)
-    except numba.TypingError as error:
-        raise TypeError(
-            f"numba cannot compile the {name} function (its report is above); mend it, or leave "
-            "out numba.njit to run it as Python"
-        ) from error
+    return _adapt(payoff, joint, whole, context)
 
 
 @register_jitable
@@ -196,7 +182,9 @@ def _adapt(payoff: Any, joint: bool, whole: bool, context: bool) -> Callable[[Pl
 
 
 @functools.cache
-def _adapt_source(source: Any) -> Callable[[Play], int]:
+def compiled_source(source: Any) -> Callable[[Play], int]:
+    """A numba source of contexts as a function of a `Play`."""
+
     def draw(play: Play) -> int:
         size = store(source(play.step, generator(play.generator)), play.context)
         if max(size - 1, 1) != len(play.context) or size == 1:

@@ -10,7 +10,7 @@ import numpy as np
 from fusers import sums
 from fusers.job import Buffers, Shape
 from fusers.machine import require_memory
-from fusers.native import Floats, Ints
+from fusers.native import Floats, Ints, Linker
 from parallel_la import checks, engine, payoffs, streams
 from parallel_la.environments import Environment
 from parallel_la.payoffs import COMMON
@@ -41,7 +41,7 @@ class Problem:
         self.members = checks.whole("members", members, most=sums.MAX_TERMS)
         self.payoff, self.context, self.seed = payoff, context, seed
         self.automaton, self.wiring = automaton, Wiring(automaton)
-        rules = self.wiring.rules
+        self.linker, rules = Linker(), self.wiring.rules
         for rule in rules:
             rule.check(self.members)
         self.evaluations = 1 + any(rule.baseline for rule in rules)

@@ -22,6 +22,7 @@ import numpy as np
 
 from fusers.machine import require_memory
 from fusers.native import FloatRows, Floats, IntRows, Ints, Keys, Prototype, Struct, compiled
+from fusers.sums import Terms
 from parallel_la import checks
 from parallel_la.streams import UPDATES, hashed, nth
 
@@ -36,8 +37,10 @@ class Plays(Struct):
     first: int  # the member in column 0
     count: int
     evaluation: int  # 0 for the sampled actions; 1 for the baseline, if a rule asks for one
+    fresh: int  # 1 if the state has changed since `sample` last ran in this process
     signals: FloatRows  # the context's features, then every part's actions
     payoffs: Floats
+    terms: Terms  # the payoffs again, for `add_terms`
     baselines: Floats
     seeds: Keys
     key: int

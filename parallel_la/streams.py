@@ -58,9 +58,14 @@ def normal(key: np.uint64, draw: int) -> float:
 
 
 @compiled
-def reseed(state: Keys, key: np.uint64) -> None:
-    """Start a key's stream in a generator from `new_generator`."""
-    state[0], state[1], state[2] = hashed(key, 0), hashed(key, 1), hashed(key, 2)
+def generator_state(key: np.uint64) -> tuple[np.uint64, np.uint64, np.uint64]:
+    return hashed(key, 0), hashed(key, 1), hashed(key, 2)
+
+
+@compiled
+def reseed(state: Keys, words: tuple[np.uint64, np.uint64, np.uint64]) -> None:
+    """Start a stream in a generator from `new_generator`."""
+    state[0], state[1], state[2] = words
     state[3], state[4] = 1, 0
 
 

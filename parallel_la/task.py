@@ -1,7 +1,9 @@
 """A problem's arrays and compiled functions in one process, tied into the engine's frame."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numba
 import numpy as np
 
 from fusers import sums
@@ -10,7 +12,7 @@ from fusers.native import Floats, generator_words, is_jitted
 from parallel_la import engine, payoffs, streams
 from parallel_la.environments import Environment
 from parallel_la.payoffs import PLAY, Play
-from parallel_la.rule import APPLY, KERNEL, Part, Plays, Wiring
+from parallel_la.rule import APPLY, KERNEL, Part, Plays
 
 if TYPE_CHECKING:
     from parallel_la.problem import Problem
@@ -31,36 +33,46 @@ class Task:
             generator=generator_words(self.rng),
         )
         self.action = payoffs.action_reader(play, wiring.outputs, problem.automaton.joint)
+        earned = np.zeros((2, block))
         plays = Plays(
             members=problem.members,
             signals=np.zeros((wiring.rows, block)),
-            payoffs=np.zeros(block),
-            baselines=np.zeros(block),
+            payoffs=earned[0],
+            terms=sums.Terms(values=earned[0], limbs=np.zeros((3, block), np.int64)),
+            baselines=earned[1],
             seeds=streams.seeds(problem.seed),
         )
-        self._parts = _parts(wiring, plays, buffers, offset)
+        self._parts = _parts(problem, plays, buffers)
         shared_context = buffers.record[engine.HEADER : offset].reshape(1, -1)
         self.frame = engine.Frame(
             parts=np.array([part.address for part in self._parts], np.int64),
             plays=plays,
+            sampled=-1,
             record=buffers.record,
             state=buffers.record[offset:],
-            sums=buffers.sums,
+            sums=buffers.sums[:1],
+            zeros=np.zeros(block, np.int64),
             totals=buffers.totals,
             status=buffers.status,
             notes=buffers.notes.reshape(-1, problem.note_size),
-            payoff=self._payoff(),
+            payoff=self._link("payoff", self._payoff()),
             play=play,
             generator_state=generator_state,
             outputs=np.array([row for row, _ in wiring.outputs], np.int64),
+            first_output=plays.signals[wiring.outputs[0].row],
+            more=outputs > 1 or problem.context_size > 0,
+            states=np.zeros((3, block), np.uint64),
             evaluations=problem.evaluations,
             paired=min(rule.paired for rule in wiring.rules),
             players=outputs if wiring.individual else -2,
-            low=problem.low,
-            high=problem.high,
+            low=problem.low[-1],
+            high=problem.high[-1],
+            lows=problem.low,
+            highs=problem.high,
+            payoffs=earned,
             sizes=np.zeros((2, block), np.int64),
             each=np.zeros((2 * block, outputs * wiring.individual)),
-            source=self._source(),
+            source=self._link("context", self._source()),
             shared=problem.shared,
             features=problem.automaton.features,
             contexts=shared_context if problem.shared else np.zeros((block, problem.context_size)),
@@ -68,29 +80,38 @@ class Task:
         self.address = self.frame.address
         self.work, self.update = WORK.address(engine.work), UPDATE.address(engine.update)
 
-    def _payoff(self) -> int:
+    def _link(self, name: str, function: Callable[[Play], int] | None) -> int:
+        try:
+            return self._problem.linker.address(PLAY, function) if function else 0
+        except numba.TypingError as error:
+            raise TypeError(
+                f"numba cannot compile the {name} function (its report is above); mend it, or "
+                "leave out numba.njit to run it as Python"
+            ) from error
+
+    def _payoff(self) -> Callable[[Play], int]:
         problem, play = self._problem, self.play
         if isinstance(problem.payoff, Environment):
             play.data = problem.payoff.data
-            return PLAY.address(problem.payoff.payoff)
+            return problem.payoff.payoff
         if is_jitted(problem.payoff):
             outputs, joint = problem.wiring.outputs, problem.automaton.joint
             return payoffs.compiled_payoff(problem.payoff, outputs, joint, len(play.context) > 0)
         self._python_payoff = payoffs.python_payoff(problem.payoff, play, self.action, self.rng)
         play.python_payoff = id(self._python_payoff)
-        return PLAY.address(payoffs.call_python_payoff)
+        return payoffs.call_python_payoff
 
-    def _source(self) -> int:
+    def _source(self) -> Callable[[Play], int] | None:
         problem = self._problem
         if isinstance(problem.payoff, Environment) and problem.payoff.source:
-            return PLAY.address(problem.payoff.source)
+            return problem.payoff.source
         if problem.context is None:
-            return 0
+            return None
         if is_jitted(problem.context):
             return payoffs.compiled_source(problem.context)
         self._python_source = payoffs.python_source(problem.context, self.play, self.rng)
         self.play.python_source = id(self._python_source)
-        return PLAY.address(payoffs.call_python_source)
+        return payoffs.call_python_source
 
     def explain(self, error: BaseException) -> BaseException:
         if isinstance(error, engine.BadPayoff):
@@ -102,7 +123,8 @@ class Task:
         return error
 
 
-def _parts(wiring: Wiring, plays: Plays, buffers: Buffers, offset: int) -> list[Part]:
+def _parts(problem: "Problem", plays: Plays, buffers: Buffers) -> list[Part]:
+    wiring, offset, link = problem.wiring, problem.state_offset, problem.linker.address
     state, cells, totals = buffers.record[offset:], buffers.sums[1:], buffers.totals[1:]
     choices = np.zeros((len(wiring.parts), len(plays.payoffs)), np.int64)
     salts = np.random.SFC64(0).random_raw(len(wiring.parts)).view(np.int64).tolist()
@@ -119,9 +141,9 @@ def _parts(wiring: Wiring, plays: Plays, buffers: Buffers, offset: int) -> list[
             totals=totals[placed.cells],
             salt=salts[i],
             player=placed.player,
-            sample=KERNEL.address(rule.sample),
-            contribute=KERNEL.address(rule.contribute) if rule.contribute else 0,
-            apply=APPLY.address(rule.apply) if rule.apply else 0,
+            sample=link(KERNEL, rule.sample),
+            contribute=link(KERNEL, rule.contribute) if rule.contribute else 0,
+            apply=link(APPLY, rule.apply) if rule.apply else 0,
         )
         for i, placed in enumerate(wiring.parts)
         for rule in [placed.rule]

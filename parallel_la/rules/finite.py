@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fusers.native import Floats, compiled
-from fusers.sums import add
+import numpy as np
+
+from fusers.native import Floats, choose, compiled
+from fusers.sums import add_terms
 from parallel_la.rule import Actions, Part, Player, Plays, Rule, member_key
 from parallel_la.streams import nth, uniform
 
@@ -39,18 +41,17 @@ def search(cumulative: Floats, u: float) -> int:
     """The action that a uniform number picks. It is never one of probability 0."""
     u *= cumulative[-1]
     low, size = 0, len(cumulative)
-    while size > 1:  # no branch depends on u, so none is mispredicted
+    while size > 1:
         half = size >> 1
-        low += half * (cumulative[low + half - 1] <= u)
+        low = choose(cumulative[np.uint64(low + half - 1)] <= u, low + half, low)
         size -= half
     return low
 
 
 def sample(part: Part, plays: Plays) -> None:
     values, choices, actions, count = part.values, part.choices, part.actions[0], plays.count
-    cumulative = part.scratch[: len(values)]
-    if part.scratch[len(values)] != plays.step + 1:  # once a step, however many blocks it has
-        part.scratch[len(values)] = plays.step + 1
+    cumulative = part.scratch
+    if plays.fresh:
         accumulate(part.state, cumulative)
     if len(values) > _FEW or count < 8:
         for j in range(count):
@@ -64,14 +65,12 @@ def sample(part: Part, plays: Plays) -> None:
             for j in range(count):
                 choices[j] += edge <= actions[j]
     for j in range(count):
-        actions[j] = values[choices[j]]
+        actions[j] = values[np.uint64(choices[j])]
 
 
 def sum_payoffs(part: Part, plays: Plays) -> None:
     """q_i, the total payoff of the members that chose action i (2002, section VI)."""
-    sums, choices, payoffs = part.sums, part.choices, plays.payoffs
-    for j in range(plays.count):
-        add(sums, choices[j], payoffs[j])
+    add_terms(part.sums, part.choices, plays.terms)
 
 
 class FiniteRule(Rule):
@@ -82,5 +81,5 @@ class FiniteRule(Rule):
 
     def __init__(self, actions: int | Sequence[Any]) -> None:
         self.actions = Actions(actions)
-        self.values, self.scratch = self.actions.signals, len(self.actions) + 1
+        self.values, self.scratch = self.actions.signals, len(self.actions)
         self.outputs, self.players = [self.actions], [Player(0, self.actions.values)]

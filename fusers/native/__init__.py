@@ -1,0 +1,58 @@
+"""Everything that rests on numba's unstable interfaces.
+
+Compiled code here is plain functions over `Struct`s. A function marked `@compiled` can be called
+from other compiled code. A `Prototype` turns one into machine code with a fixed signature, cached
+on disk, and calls such code by address, so the loop is compiled once for all jobs.
+"""
+
+from fusers.native.compiling import allocating, compiled, compiled_apart, is_jitted
+from fusers.native.intrinsics import (
+    bits,
+    call_c,
+    call_python,
+    check_signals,
+    choose,
+    clock,
+    exchange,
+    fetch_add,
+    fetch_or,
+    from_bits,
+    load_acquire,
+    relax,
+    store_release,
+)
+from fusers.native.linking import Linker, Prototype
+from fusers.native.random import generator, generator_words, reseed_numba
+from fusers.native.structs import FloatRows, Floats, IntRows, Ints, KeyRows, Keys, Struct
+
+__all__ = [
+    "FloatRows",
+    "Floats",
+    "IntRows",
+    "Ints",
+    "KeyRows",
+    "Keys",
+    "Linker",
+    "Prototype",
+    "Struct",
+    "allocating",
+    "bits",
+    "call_c",
+    "call_python",
+    "check_signals",
+    "choose",
+    "clock",
+    "compiled",
+    "compiled_apart",
+    "exchange",
+    "fetch_add",
+    "fetch_or",
+    "from_bits",
+    "generator",
+    "generator_words",
+    "is_jitted",
+    "load_acquire",
+    "relax",
+    "reseed_numba",
+    "store_release",
+]

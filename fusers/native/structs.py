@@ -1,0 +1,146 @@
+"""Structs: how compiled code gets many arrays for the price of one argument."""
+
+import ctypes
+import inspect
+import typing
+from typing import Annotated, Any, ClassVar
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import imputils, types
+from numba.core.typing import templates
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+from numpy.typing import NDArray
+
+Floats = Annotated[NDArray[np.float64], types.float64[::1]]
+FloatRows = Annotated[NDArray[np.float64], types.float64[:, ::1]]
+Ints = Annotated[NDArray[np.int64], types.int64[::1]]
+IntRows = Annotated[NDArray[np.int64], types.int64[:, ::1]]
+Keys = Annotated[NDArray[np.uint64], types.uint64[::1]]
+KeyRows = Annotated[NDArray[np.uint64], types.uint64[:, ::1]]
+
+WORD = ir.IntType(64)
+
+
+class Struct:
+    """Named numbers, arrays and other structs, which compiled code takes as one pointer.
+
+    Declare the fields as annotations: `int`, `float`, an array alias from this file, or a
+    `Struct`. Both sides may assign numbers; only Python assigns the rest, and keeps them alive.
+    Compiled code turns an address back into a struct with the intrinsic `at` of its class.
+    """
+
+    _numba_type_: ClassVar[Any]
+    at: ClassVar[Any]
+
+    def __init_subclass__(cls) -> None:
+        hints = typing.get_type_hints(cls, include_extras=True)
+        fields = tuple((name, numba_type(hints[name])) for name in inspect.get_annotations(cls))
+        kind = cls._numba_type_ = _StructType(cls.__name__, fields)
+        for name, (offset, member) in kind.fields.items():
+            setattr(cls, name, _field(name, offset, member))
+        cls.at = intrinsic(lambda context, address: (kind(types.int64), lambda c, b, s, a: a[0]))
+
+    def __init__(self, **values: Any) -> None:
+        self._words = (ctypes.c_int64 * self._numba_type_.size)()
+        self.address = ctypes.addressof(self._words)
+        for name, value in values.items():
+            setattr(self, name, value)
+
+
+def _field(name: str, offset: int, kind: Any) -> property:
+    if isinstance(kind, types.Number):
+        cell = ctypes.c_int64 if kind == types.int64 else ctypes.c_double
+        return property(
+            lambda self: cell.from_buffer(self._words, 8 * offset).value,
+            lambda self, value: setattr(cell.from_buffer(self._words, 8 * offset), "value", value),
+        )
+    dtype = np.dtype(kind.dtype.name) if isinstance(kind, types.Array) else None
+
+    def assign(self: Struct, value: Any) -> None:
+        if dtype is None:
+            words = [value.address]
+        elif value.dtype == dtype and value.ndim == kind.ndim and value.flags.c_contiguous:
+            words = [value.ctypes.data, *value.shape]
+        else:
+            raise TypeError(f"{name} must be a contiguous {kind.ndim}-d array of {dtype}")
+        self._words[offset : offset + len(words)] = words
+        vars(self)[name] = value
+
+    return property(lambda self: vars(self)[name], assign)
+
+
+def numba_type(hint: Any) -> Any:
+    if typing.get_origin(hint) is Annotated:
+        return hint.__metadata__[0]
+    return {int: types.int64, float: types.float64, None: types.none}.get(hint) or hint._numba_type_
+
+
+class _StructType(types.Type):
+    def __init__(self, name: str, fields: tuple[tuple[str, Any], ...]) -> None:
+        self.fields, self.size = {}, 0
+        for field, kind in fields:
+            self.fields[field] = self.size, kind
+            self.size += 1 + getattr(kind, "ndim", 0)
+        super().__init__(name)
+
+
+@register_model(_StructType)
+class _StructModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, WORD)
+
+
+@unbox(_StructType)
+def _unbox_struct(kind: Any, struct: Any, c: Any) -> Any:
+    address = c.pyapi.object_getattr_string(struct, "address")
+    value = c.pyapi.long_as_longlong(address)
+    c.pyapi.decref(address)
+    return NativeValue(value)
+
+
+@templates.infer_getattr
+class _StructFields(templates.AttributeTemplate):
+    key = _StructType
+
+    def generic_resolve(self, struct: Any, name: str) -> Any:
+        return struct.fields[name][1] if name in struct.fields else None
+
+
+def _pointer(builder: Any, address: Any, offset: int, kind: Any = WORD) -> Any:
+    return builder.gep(builder.inttoptr(address, kind.as_pointer()), [WORD(offset)])
+
+
+@imputils.lower_getattr_generic(_StructType)
+def _get_field(context: Any, builder: Any, struct: Any, address: Any, name: str) -> Any:
+    offset, kind = struct.fields[name]
+    if isinstance(kind, types.Number):
+        return builder.load(_pointer(builder, address, offset, context.get_value_type(kind)))
+    data, *shape = words = [
+        builder.load(_pointer(builder, address, offset + i))
+        for i in range(1 + getattr(kind, "ndim", 0))
+    ]
+    for word in words:  # compiled code cannot assign these, so LLVM may keep them in registers
+        word.set_metadata("invariant.load", builder.module.add_metadata([]))
+    if not shape:
+        return data
+    array = context.make_array(kind)(context, builder)
+    context.populate_array(
+        array,
+        data=builder.inttoptr(data, array.data.type),
+        shape=shape,
+        strides=[*(builder.mul(size, WORD(8)) for size in shape[1:]), WORD(8)],
+        itemsize=WORD(8),
+        meminfo=None,
+    )
+    return array._getvalue()
+
+
+@imputils.lower_setattr_generic(_StructType)
+def _set_field(context: Any, builder: Any, sig: Any, args: Any, name: str) -> None:
+    offset, kind = sig.args[0].fields[name]
+    if not isinstance(kind, types.Number):
+        raise numba.TypingError(f"{name} cannot be replaced; assign to its elements")
+    value = context.cast(builder, args[1], sig.args[1], kind)
+    builder.store(value, _pointer(builder, args[0], offset, value.type))
