@@ -88,8 +88,10 @@ def apply(part: Part, plays: Plays) -> float:
         quiet = move(part, plays, u, part.totals)  # (13)
     else:
         for i in range(len(u)):  # (12), where h clips
-            clipped = min(max(u[i], -params[BOUND]), params[BOUND])
-            u[i] += params[RATE] * (part.totals[i] + n * params[PULL] * (clipped - u[i]))
+            excess = u[i] - min(max(u[i], -params[BOUND]), params[BOUND])
+            u[i] += params[RATE] * (part.totals[i] - n * params[PULL] * excess)
+            if (n * params[RATE] * params[PULL] - 2) * abs(excess) > 2 * params[BOUND]:
+                u[i] = np.inf  # thrown further past the other bound, and so on for ever: an error
     part.state[-1] += (part.totals[-1] / n - part.state[-1]) / _MEMORY
     return part.state[-1] * quiet
 
@@ -139,7 +141,8 @@ class GLA(Rule):
     features
         How many of the context's first entries it reads. For a threshold, make one of them 1.
     rate : default 0.05
-        Each member's step size. Members × rate × pull must be below 2, or with noise below 1.
+        Each member's step size. With noise, members × rate × pull must be below 1. Without, the
+        pull overshoots once that passes 2, and the run fails if it then starts to diverge.
     bound, pull, power : default 10, 1 and 1
         L, K and J: a parameter beyond ±L is pulled back. J counts only with noise.
     noise, noise_decay, min_noise : default 0, 1 and 0
@@ -204,9 +207,6 @@ class GLA(Rule):
     def check(self, members: int) -> None:
         if self.noise:
             langevin.check(self.params, members)
-        else:
-            why = "the pull towards the bound overshoots ever further"
-            checks.module_rate(members, "rate", self.rate, 2 / self.params[PULL], why)
 
     def weights(self, state: Floats) -> Floats:
         """The parameters u in a result's `state`."""
