@@ -100,10 +100,10 @@ class Layer:
 
 @dataclass(frozen=True)
 class _Teams(Layer):
-    """Units that are teams, with a copy of `automaton` for each weight."""
+    """Units that are teams, with an automaton for each weight."""
 
     units: int
-    automaton: Rule
+    automaton: Rule | Sequence[Rule]
     _: KW_ONLY
     skip: bool = False
 
@@ -111,20 +111,27 @@ class _Teams(Layer):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "units", checks.whole("units", self.units))
-        rule = self.automaton
-        if not isinstance(rule, Rule) or rule.joint or rule.features:
-            raise TypeError(f"a weight needs one finite automaton, PLA or CALA, not {rule!r}")
-        if rule.outputs[0] is not None and not rule.outputs[0].numeric:
-            raise ValueError(f"a weight's actions must be numbers, not {rule.outputs[0]}")
+        if isinstance(self.automaton, list):
+            object.__setattr__(self, "automaton", tuple(self.automaton))
+        for rule in self._automata(1):
+            if not isinstance(rule, Rule) or rule.joint or rule.features:
+                raise TypeError(f"a weight needs one finite automaton, PLA or CALA, not {rule!r}")
+            if rule.outputs[0] is not None and not rule.outputs[0].numeric:
+                raise ValueError(f"a weight's actions must be numbers, not {rule.outputs[0]}")
 
     def wire(self, wiring: Wiring, inputs: list[int]) -> list[Signal]:
         count = self.units * (len(inputs) + self.thresholds)
-        weights = [wiring.add(self.automaton)[0].row for _ in range(count)]
+        weights = [wiring.add(rule)[0].row for rule in self._automata(count)]
+        if len(weights) != count:
+            raise ValueError(f"the layer has {count} weights, and {len(weights)} automata for them")
         return wiring.add(self._gate(len(inputs)), inputs + weights)
 
     def learnt(self, automata: Iterator[tuple[Any, Floats]], inputs: int) -> FloatRows:
         weights = [next(automata)[0] for _ in range(self.units * (inputs + self.thresholds))]
         return np.array(weights, np.float64).reshape(self.units, -1)
+
+    def _automata(self, count: int) -> Sequence[Any]:
+        return self.automaton if isinstance(self.automaton, tuple) else [self.automaton] * count
 
     def _gate(self, inputs: int) -> _Gate:
         raise NotImplementedError
@@ -134,7 +141,8 @@ class Hyperplanes(_Teams):
     """`units` outputs, each 1 where w·x + w_0 ≥ 0 and otherwise 0.
 
     A copy of `automaton` chooses each weight: a finite automaton or PLA whose actions are the
-    possible weights, or a CALA. With `skip` (default False) x is all that comes before the layer.
+    possible weights, or a CALA. It may also be a list with one for each weight, unit after unit,
+    w_0 last in each. With `skip` (default False) x is all that comes before the layer.
     """
 
     def _gate(self, inputs: int) -> _Gate:
@@ -161,14 +169,15 @@ class And(_Teams):
     """`units` outputs, each the AND of some of the inputs. An AND of nothing is 1.
 
     For each input a copy of `automaton`, with the two actions 0 and 1, chooses whether to use it.
+    It may also be a list with one for each input, unit after unit.
     """
 
     thresholds = 0
 
     def _gate(self, inputs: int) -> _Gate:
-        (actions,) = self.automaton.outputs
-        if actions is None or sorted(actions.values) != [0, 1]:
-            raise ValueError(f"an AND unit's automata need the actions 0 and 1: {self.automaton}")
+        for rule in self._automata(1):
+            if rule.outputs[0] is None or sorted(rule.outputs[0].values) != [0, 1]:
+                raise ValueError(f"an AND unit's automata need the actions 0 and 1: {rule}")
         return _Gate(conjunctions, [Actions(2)] * self.units, inputs)
 
     def forward(self, weights: FloatRows, x: FloatRows) -> FloatRows:
