@@ -1,0 +1,31 @@
+"""Tune a program in any language, as a study file describes."""
+
+import argparse
+from pathlib import Path
+
+import parallel_la as la
+from fusers import launcher
+from parallel_la.cli import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    parser.add_argument("study", type=Path, metavar="study.toml", help="the study file")
+    parser.add_argument("--budget", type=int, help="runs of the program (default: the file's)")
+    parser.add_argument("--seed", type=int, help="default: the file's, or else a new one")
+    common.add_run_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Run the study, and write the result as JSON."""
+    from parallel_la.cli.study import read_study
+
+    options = {name: getattr(args, name) for name in ("budget", "seed", "workers", "checkpoint")}
+    study = read_study(args.study, {k: v for k, v in options.items() if v is not None})
+    common.check_output(args.output, args.study, study.settings.get("checkpoint"))
+    if comm := launcher.world():
+        study.settings["workers"] = args.workers  # the file's is for runs without mpirun
+    tune = la.maximize if study.maximize else la.minimize
+    result = tune(study.program, study.space, comm=comm, **study.settings)
+    common.write_json(result.as_dict(), args.output)
+    return 0
