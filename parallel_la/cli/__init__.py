@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from parallel_la.cli.common import is_root
 from parallel_la.errors import RunError
 
-_COMMANDS = ("minimize", "learn")
+_COMMANDS = ("minimize", "learn", "speedup")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

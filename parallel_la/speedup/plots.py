@@ -1,6 +1,7 @@
 """A report as figures."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ from parallel_la.speedup import words
 from parallel_la.speedup.plan import doubling
 from parallel_la.speedup.report import PROJECTED_RANKS, Ratio, SpeedupReport
 
-try:
-    from matplotlib import colormaps, ticker
-    from matplotlib.figure import Figure
-except ImportError as error:
-    raise ImportError("plots need matplotlib: pip install matplotlib") from error
+if find_spec("matplotlib") is None:
+    raise ModuleNotFoundError("plots need matplotlib: pip install matplotlib", name="matplotlib")
+
+from matplotlib import colormaps, ticker
+from matplotlib.figure import Figure
 
 _OWN, _INK, _GREY = "#d55e00", "#222222", "#888888"
 # By the order of `SpeedupReport.formulas`
