@@ -39,9 +39,11 @@ def sentence(report: "SpeedupReport") -> str:
             costs = [duration(model.compute[cost], 2) for cost in group]
             parts.append(f"{_workers(n)} at {' to '.join(dict.fromkeys([costs[0], costs[-1]]))}")
         use = ", ".join(parts)
+    start = report.trial(plan.layout(fewest, members), plan.payoffs[-1]).startup
     return (
         f"More workers start to pay when a payoff costs about {when}; "
-        f"for {members} members use {use}."
+        f"for {members} members use {use}. Starting {fewest} takes {duration(start, 2)}, so use 1 "
+        f"for any run shorter than {duration(start * fewest / (fewest - 1), 2)}."
     )
 
 

@@ -11,6 +11,7 @@ r nor w. Both pay u, for the update and the loop.
 
 import dataclasses
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -94,7 +95,7 @@ def is_fitted(trial: Trial, plan: Plan) -> bool:
 
 
 def fit(trials: Sequence[Trial], plan: Plan, cores: int) -> Model:
-    """Take c and u from one process, and r and w from the timers of two workers.
+    """Take c and u from one process, and r and w from the timers of several.
 
     No timer sees data on their way to another worker. That transit is the one fitted number, and is
     added to r and w alike: fitting the two apart is ill-posed when there are few counts of workers.
@@ -104,16 +105,14 @@ def fit(trials: Sequence[Trial], plan: Plan, cores: int) -> Model:
     one, many = alone[1, cheapest], alone[size, cheapest]
     update = min(max(one - (many - one) / (size - 1), 0.0), *alone.values())
     compute = {cost: max(alone[size, cost] - update, _TICK) / size for cost in plan.payoffs}
-    fewest = plan.workers[1]
-    spent = next(
-        t.phases for t in trials if (t.layout, t.cost) == (plan.layout(fewest, fewest), cheapest)
-    )
-    write = spent["sum"] + spent["write"]
-    timed = Model(spent["read"], write, 0.0, update, compute, math.inf if plan.wait else cores)
+    used = [t for t in trials if t.layout.workers > 1 and is_fitted(t, plan)]
+    spent = [t.phases for t in used if t.cost == cheapest and t.layout.members == t.layout.workers]
+    read = statistics.median(x["read"] for x in spent)
+    write = statistics.median(x["sum"] + x["write"] for x in spent)
+    timed = Model(read, write, 0.0, update, compute, math.inf if plan.wait else cores)
 
     # The least sum of relative errors, which one disturbed trial cannot drag far, is at a value
     # that fits some trial exactly.
-    used = [t for t in trials if t.layout.workers > 1 and is_fitted(t, plan)]
     exact = [(t.step - timed.step(t.layout, t.cost)) / sum(accesses(t.layout)) for t in used]
     models = [dataclasses.replace(timed, transit=max(transit, 0.0)) for transit in exact]
     return min(models, key=lambda model: sum(abs(model.error(trial)) for trial in used))

@@ -26,15 +26,15 @@ def speedups(report: SpeedupReport) -> Figure:
     plan, size = report.plan, report.plan.members[-1]
     figure, (steps, strong, papers) = _figure(report, 1, 3, (12, 4.4))
     _frame(steps, "Fewer steps from more members", "members", "times fewer steps to converge")
-    _frame(strong, f"Less time from more workers ({size} members)", "workers", "times faster")
+    _frame(strong, "Less time from more workers", f"workers, for {size} members", "times faster")
     _frame(papers, "Both: a worker for each member", "workers = members", "times sooner converged")
     counts = [n for n in plan.workers if n <= size]
-    for axes, x in ((steps, plan.sizes), (strong, counts), (papers, plan.workers)):
-        axes.plot(x, x, ":", color=_GREY, label="ideal")
-        _doubling_axes(axes, x)
+    for axes, ticks in ((steps, plan.sizes), (strong, counts), (papers, plan.workers)):
+        axes.plot(ticks, ticks, ":", color=_GREY, label="ideal")
+        _doubling_axes(axes, ticks)
 
     for cost, colour in _cost_colours(report).items():
-        style = {"color": colour, "label": f"payoff: {words.payoff(cost)}"}
+        style = {"color": colour, "label": _label(report, cost)}
         _measured(strong, counts, [report.strong_scaling(n, size, cost) for n in counts], **style)
         if report.steps:
             ratios = [report.time_to_converge(n, cost) for n in plan.workers]
@@ -45,8 +45,17 @@ def speedups(report: SpeedupReport) -> Figure:
     else:
         for axes in (steps, papers):
             axes.text(0.5, 0.2, "steps were not counted", ha="center", transform=axes.transAxes)
+    for axes in (steps, strong, papers):
+        if axes.containers:  # the last line is the dearest payoff's, or the user's own
+            last = axes.containers[-1][0]
+            x, y = last.get_xydata()[-1]
+            axes.set_xlim(right=x**1.2)
+            at = {"xytext": (6, 0), "textcoords": "offset points", "va": "center"}
+            axes.annotate(
+                f"{words.number(y)}×", (x, y), color=last.get_color(), weight="bold", **at
+            )
     for axes in (steps, strong):
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="upper left", fontsize=9)
     return figure
 
 
@@ -57,7 +66,7 @@ def models(report: SpeedupReport) -> Figure:
     # The cost nearest the overhead is where the formulas differ most.
     overhead = model.overhead(plan.layout(most, most)) or 1e-9
     shown = min(plan.payoffs, key=lambda cost: abs(np.log(model.compute[cost] / overhead)))
-    play, at = model.compute[shown], f"payoff: {words.payoff(shown)}"
+    play, at = model.compute[shown], _label(report, shown)
     _frame(speedup, f"Speedup ({at})", "workers = members", "plays a second, over one process")
     _frame(efficiency, f"Efficiency ({at})", "workers = members", "speedup / workers")
     _frame(by_cost, f"Efficiency of {most} workers", "seconds a play", "speedup / workers")
@@ -119,7 +128,7 @@ def projection(report: SpeedupReport) -> Figure:
         axes.plot(ranks, ranks, ":", color=_GREY)
         for cost, colour in _cost_colours(report).items():
             curves = [report.projection(cost, n) for n in ranks]
-            label = f"payoff: {words.payoff(cost)}"
+            label = _label(report, cost)
             axes.plot(ranks, [x[crew] for x in curves], color=colour, label=label)
             axes.plot(ranks, [x[erew] for x in curves], "--", color=colour)
         axes.plot([], [], color=_INK, label="CREW")
@@ -161,9 +170,15 @@ def _doubling_axes(axes: Any, ticks: Sequence[int], y: bool = True) -> None:
     axes.minorticks_off()
 
 
+def _label(report: SpeedupReport, cost: float | None) -> str:
+    if not cost:
+        return "your payoff" if cost is None else "free payoff"
+    return f"payoff {'waits' if report.plan.wait else 'computes'} {words.duration(cost)}"
+
+
 def _cost_colours(report: SpeedupReport) -> dict[float | None, Any]:
     costs = report.plan.costs
-    shades = colormaps["viridis"](np.linspace(0.15, 0.85, len(costs)))[::-1]
+    shades = colormaps["viridis"](np.linspace(0.15, 0.75, len(costs)))[::-1]
     colours: dict[float | None, Any] = dict(zip(costs, shades, strict=True))
     return colours | ({None: _OWN} if report.plan.payoff else {})
 

@@ -123,7 +123,8 @@ def test_the_advice():
     # Two workers lose r + 2w = 1,380 ns a step, and save the plays of half the members.
     assert made_up().advice == (
         "More workers start to pay when a payoff costs about 1.4 µs with 2 members and 22 ns with "
-        "128 members; for 128 members use 1 worker at 20 ns, 64 workers at 1 µs to 1 ms."
+        "128 members; for 128 members use 1 worker at 20 ns, 64 workers at 1 µs to 1 ms. "
+        "Starting 2 takes 1 s, so use 1 for any run shorter than 2 s."
     )
     own = made_up(dataclasses.replace(PLAN, payoff="simulate"))
     assert "use 64 workers for yours, which costs 300 µs (63.1 times as fast as 1)" in own.advice
