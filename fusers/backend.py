@@ -26,6 +26,9 @@ class Backend:
         """Set up the segment and the workers."""
         raise NotImplementedError
 
+    def prepare(self) -> None:
+        """Orders are about to follow each other, for as long as a run lasts."""
+
     def run(self, order: Order) -> Report:
         """Carry out an order. Afterwards `board` holds a whole step, and nothing is running."""
         raise NotImplementedError

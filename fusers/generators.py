@@ -10,14 +10,16 @@ import numpy as np
 
 from fusers.native import reseed_numba
 
-Source = random.Random | np.random.BitGenerator
+Source = random.Random | np.random.BitGenerator | np.random.RandomState
+
+_SEED = random.Random.seed
 
 
 def find() -> list[Source]:
     """Every generator in this process: the global ones, and any that was captured or imported."""
-    kinds = random.Random, np.random.BitGenerator
-    found = (item for item in gc.get_objects() if issubclass(type(item), kinds))
-    return [item for item in found if not isinstance(item, random.SystemRandom)]
+    found = (item for item in gc.get_objects() if issubclass(type(item), Source))
+    # One that seeds itself another way, as SystemRandom does, gets its numbers from elsewhere.
+    return [x for x in found if not isinstance(x, random.Random) or type(x).seed is _SEED]
 
 
 @contextlib.contextmanager
@@ -29,6 +31,9 @@ def reseeded(sources: list[Source]) -> Iterator[None]:
             if isinstance(source, random.Random):
                 undo.callback(source.setstate, source.getstate())
                 source.seed(os.urandom(32))
+            elif isinstance(source, np.random.RandomState):  # it keeps a spare normal number
+                undo.callback(source.set_state, state := source.get_state(legacy=False))
+                source.set_state({**state, "has_gauss": 0})
             else:
                 undo.callback(setattr, source, "state", source.state)
                 source.state = type(source)().state

@@ -1,6 +1,7 @@
 """Noticing an MPI launcher, without loading MPI."""
 
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -28,7 +29,11 @@ def child_environment() -> dict[str, str]:
 
 
 def load_mpi() -> Any:
-    """`mpi4py.MPI`, checked against the launcher."""
+    """`mpi4py.MPI`, initialised and checked against the launcher."""
+    import mpi4py
+
+    if first := "mpi4py.MPI" not in sys.modules:
+        mpi4py.rc(initialize=False, finalize=True)  # mpi4py still finalises it at exit
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
@@ -36,11 +41,16 @@ def load_mpi() -> Any:
             "no MPI library was found. Load your cluster's MPI module, or install one: "
             "pip install mpich"
         ) from error
-    if MPI.COMM_WORLD.size == 1 < launched():
+    vendor = MPI.get_vendor()[0]
+    # Under Open MPI's launcher MPICH would abort as it starts. Others each become rank 0 of 1.
+    foreign = first and vendor == "MPICH" and "OMPI_COMM_WORLD_SIZE" in os.environ
+    if first and not foreign and not MPI.Is_initialized():
+        MPI.Init_thread(getattr(MPI, f"THREAD_{mpi4py.rc.thread_level.upper()}"))
+    if foreign or MPI.COMM_WORLD.size == 1 < launched():
         raise RuntimeError(
-            f"the launcher started {launched()} processes, but each believes it is rank 0 of 1: "
-            f"it belongs to another MPI than the one that mpi4py loaded ({MPI.get_vendor()[0]}). "
-            "Use that MPI's mpirun, or set MPI4PY_LIBMPI to the launcher's library"
+            f"the {launched()} processes cannot find each other: their launcher belongs to another "
+            f"MPI than the one that mpi4py loaded ({vendor}). Use that MPI's mpirun, or set "
+            "MPI4PY_LIBMPI to the launcher's library"
         )
     return MPI
 

@@ -4,23 +4,27 @@ The ranks of a node share one segment, an MPI window, and run the same loop as w
 The lowest rank of each node leads it, and only leaders use the network (`fusers.uplink`).
 """
 
+import atexit
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 import threadpoolctl
+from mpi4py.run import set_abort_status
 
 from fusers import flags, generators, launcher, machine, segment
 from fusers.backend import Backend, footprint
 from fusers.board import Board, Layout, Plan, Snapshot, share
 from fusers.job import NO_CALL, PHASES, Fault, Job, Order, Report, describe
-from fusers.native import Floats
+from fusers.native import Floats, Ints
 from fusers.seat import Seat
 from fusers.uplink import Uplink, finish
 from fusers.watchdog import Watchdog
 
 T = TypeVar("T")
+
+_SHARING, _STARTING, _ENDING, _LEAVING = range(_PURPOSES := 4)  # why a rank comes to a meeting
 
 
 def split_into_nodes(comm: Any) -> Any:
@@ -34,26 +38,28 @@ class Ranks(Backend):
     def __init__(self, comm: Any, fan_in: int, exclusive: bool, timeout: float | None) -> None:
         self._mpi = launcher.load_mpi()
         self._fan_in, self._exclusive, self._timeout = fan_in, exclusive, timeout
-        self._comm, request = comm.Idup()
-        finish(request)
-        self.workers, self.root = comm.size, comm.rank == 0
-        self._name = f"rank {comm.rank}"
+        self.workers, self.root, self._name = comm.size, comm.rank == 0, f"rank {comm.rank}"
         self._resources = contextlib.ExitStack()
-        self._resources.callback(self._comm.Free)
         self._open = True
         self._window: Any = None
         self._uplink: Uplink | None = None
+        self._counts = np.zeros(PHASES + _PURPOSES + 1)
+        atexit.register(self.close)  # or the others would wait for a rank that has exited
+        with self._in_unison():
+            self._comm, request = comm.Idup()
+            finish(request)
+        self._resources.callback(self._comm.Free)
 
     def start(self, job: Job, start: Snapshot) -> None:
-        node = self._own(split_into_nodes(self._comm))
-        self.leads = node.rank == 0
-        leaders = self._own(self._comm.Split(not self.leads, self._comm.rank))
-        host = self._own(self._comm.Split_type(self._mpi.COMM_TYPE_SHARED))
-        cores = machine.usable_cores(set().union(*host.allgather(machine.affinity())))
+        with self._in_unison():
+            node = self._own(split_into_nodes(self._comm))
+            self.leads = node.rank == 0
+            leaders = self._own(self._comm.Split(not self.leads, self._comm.rank))
+            host = self._own(self._comm.Split_type(self._mpi.COMM_TYPE_SHARED))
+            cores = machine.usable_cores(set().union(*host.allgather(machine.affinity())))
+            # Ranks may be dealt to nodes in any order, so count them off node by node.
+            before = node.bcast((leaders.exscan(node.size) or 0) if self.leads else None)
         self._threads = max(cores // host.size, 1)
-
-        # Ranks may be dealt to nodes in any order, so count them off node by node.
-        before = node.bcast((leaders.exscan(node.size) or 0) if self.leads else None)
         everything = range(job.shape.items)
         first, last = (share(everything, before + i, self.workers) for i in (0, node.size - 1))
         items = range(first.start, last.stop)
@@ -61,6 +67,10 @@ class Ranks(Backend):
         self.board = Board(plan, self._allocate(node, plan))
 
         def sit() -> None:
+            if (
+                self._window.model != self._mpi.WIN_UNIFIED
+            ):  # or plain loads and stores are undefined
+                raise RuntimeError("this MPI's shared windows lack the unified memory model")
             if self.leads:
                 self.board.words[:] = 0
                 self.board.load(start)
@@ -68,7 +78,7 @@ class Ranks(Backend):
             self._seat = Seat(job, self.board, node.rank, self._name, self.root)
             if self.leads and leaders.size > 1:
                 self._uplink = Uplink(leaders, self._seat, self._fan_in)
-            self._watchdog = Watchdog(self._seat, self._timeout)
+            self._watchdog = Watchdog(self._seat, self._timeout, self._listen)
             self._resources.callback(self._watchdog.close)
 
         # The root goes first, so that the others find its compiled code in the cache.
@@ -79,27 +89,30 @@ class Ranks(Backend):
         busy = [pool.filepath for pool in pools.lib_controllers if pool.num_threads > self._threads]
         self._thread_pools = pools.select(filepath=busy)
 
+    def prepare(self) -> None:
+        self._watchdog.spare()
+
     def run(self, order: Order) -> Report:
         step = self.board.step
         if self.leads:
             self.board.rewind()
-        self._meet()
-        if self.signal:
-            self.board.halt()
-        with (
-            generators.reseeded(self._generators),
-            self._thread_pools.limit(limits=self._threads),
-            self._watchdog.watching(order) as timeouts,
-        ):
-            report = self._seat.run(order)
-        if self._uplink:
-            now = self.board.step
-            paused = now > step and self._seat.worker.marks == flags.PAUSE
-            if not (ended := now >= order.until or paused):
+        self._meet(_STARTING)
+        with self._in_unison():
+            if self.signal:
                 self.board.halt()
-            self._uplink.conclude(ended)
-        faults, signal = timeouts or report.faults, self.signal
-        seconds, news = self._meet((faults, signal) if faults or signal else None, report.seconds)
+            with (
+                generators.reseeded(self._generators),
+                self._thread_pools.limit(limits=self._threads),
+            ):
+                own = self._watchdog.run(order)
+            if self._uplink:
+                now = self.board.step
+                paused = now > step and self._seat.worker.marks == flags.PAUSE
+                if not (ended := now >= order.until or paused):
+                    self.board.halt()
+                self._uplink.conclude(ended)
+        trouble = (own.faults, self.signal) if own.faults or self.signal else None
+        seconds, news = self._meet(_ENDING, trouble, own.seconds)
         total = Report(seconds)
         for faults, signal in filter(None, news):
             total.faults += faults
@@ -119,7 +132,7 @@ class Ranks(Backend):
         except BaseException as raised:
             error = raised
             value = Fault("error", self._name, 0, NO_CALL, describe(raised), raised)
-        values = self._meet(value)[1]
+        values = self._meet(_SHARING, value)[1]
         if error is not None:
             raise error
         for fault in values:
@@ -130,54 +143,81 @@ class Ranks(Backend):
 
     def close(self) -> None:
         if self._open and not self._mpi.Is_finalized():
-            self._meet(leaving=True)
+            self._meet(_LEAVING)
 
     def _own(self, comm: Any) -> Any:
         self._resources.callback(comm.Free)
         return comm
 
-    def _allocate(self, node: Any, plan: Plan) -> Any:
-        words = Layout(plan).words + plan.align  # MPI promises no alignment
+    def _allocate(self, node: Any, plan: Plan) -> Ints:
+        words, line = Layout(plan).words, 8 * plan.align
 
         def check() -> None:
             machine.require_memory(footprint(plan))
-            segment.require_room(words)
+            if node.size > 1:
+                segment.require_room(words + plan.align)
 
         self.together(check)
-        window = self._mpi.Win.Allocate_shared(8 * words if self.leads else 0, 8, comm=node)
-        self._resources.callback(window.Free)
-        window.Lock_all(self._mpi.MODE_NOCHECK)
-        self._resources.callback(window.Unlock_all)
-        self._window = window
-        memory = np.frombuffer(window.Shared_query(0)[0], np.int64, words)
-        skip = node.bcast(-memory.ctypes.data // 8 % plan.align)
-        return memory[skip : skip + words - plan.align]
+        with self._in_unison():
+            size = 8 * words + line if self.leads else 0  # MPI 3 promises no alignment at all
+            self._window = window = self._mpi.Win.Allocate_shared(size, comm=node)
+            self._resources.callback(window.Free)
+            window.Lock_all(self._mpi.MODE_NOCHECK)
+            self._resources.callback(window.Unlock_all)
+            memory = window.Shared_query(0)[0]
+            return np.frombuffer(memory, np.int64, words, node.bcast(-memory.address % line))
+
+    def _listen(self) -> None:
+        if self._uplink and self._mpi.Query_thread() == self._mpi.THREAD_MULTIPLE:
+            self._uplink.listen()
 
     def _meet(
-        self, news: Any = None, seconds: Floats | None = None, leaving: bool = False
+        self, purpose: int, news: Any = None, seconds: Floats | float = 0
     ) -> tuple[Floats, list[Any]]:
         """A barrier that gives the sum of all `seconds`, and every rank's `news`.
 
-        It is the one collective between orders, so ranks that have strayed apart still meet here:
-        if one is `leaving`, all release the segment, and those that meant to go on raise.
+        It is the one collective between orders, so ranks that have strayed apart still meet here.
+        Then all release the segment, and those that meant to go on raise.
         """
         if not self._open:
-            raise RuntimeError("the module is closed, because a rank left it")
-        counts = np.zeros(PHASES + 2)
-        counts[:PHASES] = 0 if seconds is None else seconds
-        counts[PHASES:] = news is not None, leaving
-        self._sync()
-        finish(self._comm.Iallreduce(self._mpi.IN_PLACE, counts))
-        self._sync()
-        if counts[-1]:
-            left = [rank for rank, gone in enumerate(self._comm.allgather(leaving)) if gone]
-            self._open = False
-            super().close()
+            raise RuntimeError("the module is closed")
+        with self._in_unison():
+            counts, purposes = self._counts, self._counts[PHASES:-1]
+            counts[:PHASES], purposes[:], counts[-1] = seconds, 0, news is not None
+            purposes[purpose] = 1
+            self._sync()
+            finish(self._comm.Iallreduce(self._mpi.IN_PLACE, counts))
+            self._sync()
+            if purpose != _LEAVING and purposes[purpose] == self.workers:
+                everyone = self._comm.allgather(news) if counts[-1] else [None] * self.workers
+                return counts[:PHASES].copy(), everyone
+            came_for = self._comm.allgather(purpose)
+            self._shut()
             self._resources.close()
-            if not leaving:
-                raise RuntimeError(f"rank {left[0]} closed its module while this rank went on")
+            atexit.unregister(self.close)
+        if purpose == _LEAVING:
             return counts[:PHASES], []
-        return counts[:PHASES], self._comm.allgather(news) if counts[-2] else [None] * self.workers
+        if _LEAVING in came_for:
+            rank = came_for.index(_LEAVING)
+            raise RuntimeError(f"rank {rank} closed its module, or exited, while this rank went on")
+        raise RuntimeError("the ranks made different calls; all must make the same ones in turn")
+
+    @contextlib.contextmanager
+    def _in_unison(self) -> Iterator[None]:
+        """A block that all ranks go through. One that drops out can never rejoin the others.
+
+        So it keeps whatever MPI may still write to, and aborts the job when it exits.
+        """
+        try:
+            yield
+        except BaseException:
+            self._shut()
+            set_abort_status(1)
+            raise
+
+    def _shut(self) -> None:
+        self._open = False
+        super().close()
 
     def _sync(self) -> None:
         # MPI asks for this on both sides of a barrier that orders plain loads and stores.

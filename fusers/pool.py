@@ -50,6 +50,11 @@ class _Process:
                 start_new_session=True,  # Ctrl-C at the terminal is the caller's to handle
             )
 
+    def disown(self) -> None:
+        self.line.close()
+        self._lifeline.close()
+        self.process.returncode = 0  # so that Popen does not warn that it still runs
+
     def end(self, seconds: float = 0.0) -> str:
         """Give it some time to exit, then kill its group. Says how it ended."""
         self.line.close()
@@ -78,9 +83,8 @@ class Pool(Backend):
         self._tree = fan_in, exclusive
         self._processes: dict[int, _Process] = {}
         self._descriptors: list[int] = []
-        self._release = weakref.finalize(
-            self, _release, os.getpid(), self._processes, self._descriptors
-        )
+        self._release = weakref.finalize(self, _release, self._processes, self._descriptors)
+        _POOLS.add(self)
 
     def start(self, job: Job, start: Snapshot) -> None:
         cores = machine.usable_cores()
@@ -168,9 +172,7 @@ class Pool(Backend):
         return None
 
 
-def _release(owner: int, processes: dict[int, _Process], descriptors: list[int]) -> None:
-    if os.getpid() != owner:  # a fork of the caller is exiting
-        return
+def _release(processes: dict[int, _Process], descriptors: list[int]) -> None:
     for worker in processes.values():
         with contextlib.suppress(OSError):
             worker.line.send(None)  # it exits as a program does, and so flushes its files
@@ -179,3 +181,16 @@ def _release(owner: int, processes: dict[int, _Process], descriptors: list[int])
         processes.popitem()[1].end(max(deadline - time.monotonic(), 0))
     while descriptors:
         os.close(descriptors.pop())
+
+
+def _after_fork() -> None:
+    """A fork of the caller must neither drive its workers, nor end them, nor keep them alive."""
+    for pool in _POOLS:
+        while pool._processes:
+            pool._processes.popitem()[1].disown()
+        pool.close()
+
+
+_POOLS: weakref.WeakSet[Pool] = weakref.WeakSet()
+if machine.CAN_START_WORKERS:
+    os.register_at_fork(after_in_child=_after_fork)

@@ -3,6 +3,7 @@
 import mmap
 import os
 import shutil
+from multiprocessing import resource_tracker
 from multiprocessing.shared_memory import SharedMemory
 
 import numpy as np
@@ -15,7 +16,12 @@ _FOLDER = "/dev/shm"
 
 def create(words: int) -> int:
     """The descriptor of a new, zeroed segment. It lives until its last user closes or dies."""
-    segment = SharedMemory(create=True, size=8 * words)  # mode 0600
+    resource_tracker.ensure_running()  # or it would be started while the segment has a name
+    try:
+        segment = SharedMemory(create=True, size=8 * words)  # mode 0600
+    except OSError as error:
+        advice = f"make {_FOLDER} writable, or pass workers=1"
+        raise OSError(error.errno, f"no shared memory ({error.strerror}); {advice}") from None
     try:
         segment.unlink()
         if hasattr(os, "posix_fallocate"):

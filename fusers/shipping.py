@@ -37,7 +37,8 @@ def _parts(value: object) -> dict:
         return {"self": value.__self__}
     if inspect.isfunction(value):
         names = inspect.getclosurevars(value)
-        return {**names.globals, **names.nonlocals, "defaults": value.__defaults__}
+        defaults = {"defaults": value.__defaults__, **(value.__kwdefaults__ or {})}
+        return {**names.globals, **names.nonlocals, **defaults}
     if isinstance(value, functools.partial):
         return {"func": value.func, "args": value.args, **value.keywords}
     if isinstance(value, list | tuple):

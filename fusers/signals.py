@@ -1,12 +1,16 @@
 """Holding back a signal until a step is whole and saved, and then delivering it."""
 
 import contextlib
+import math
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from fusers.backend import Backend
+
+_ECHO_SECONDS = 0.5  # a wrapper such as `timeout` passes on a signal that also arrives directly
 
 
 @contextlib.contextmanager
@@ -30,17 +34,19 @@ def deferred(backend: Backend, numbers: Iterable[int]) -> Iterator[None]:
 
     A second Ctrl-C is not held back, so the user can always get out.
     """
-    held: list[int] = []
+    first = math.inf
 
     def hold(number: int) -> None:
-        held.append(number)
-        if len(held) == 1:
+        nonlocal first
+        if first == math.inf:
+            first = time.monotonic()
             backend.interrupt(number)
-        elif number == signal.SIGINT:
-            backend.signal = 0
-            raise KeyboardInterrupt
-        else:
+        elif number != signal.SIGINT:
             backend.signal = number
+        elif time.monotonic() > first + _ECHO_SECONDS:
+            if backend.signal == number:
+                backend.signal = 0
+            raise KeyboardInterrupt
 
     try:
         with handling(numbers, hold):

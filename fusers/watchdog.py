@@ -1,78 +1,88 @@
 """Under MPI nobody supervises a rank from outside, so a thread of its own does."""
 
-import contextlib
 import faulthandler
+import math
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable
 
 from fusers import signals, watch
-from fusers.job import CALL, HALT, NO_CALL, Fault, Order
+from fusers.job import CALL, HALT, NO_CALL, Fault, Order, Report
 from fusers.seat import Seat
 
 _INTERRUPT = signal.SIGURG  # ignored by default, and no MPI uses it
-_LAST_SECONDS = 2.0
+_LAST_SECONDS = 2.0  # for an overdue call to return once it has been interrupted
 
 
 class Watchdog:
-    """Breaks off a call that is overdue, or that the rest of the machine has given up on.
+    """Breaks off a call that is overdue, or that the other ranks have given up on.
 
     A Python call is interrupted by a signal. Native code cannot be, and a rank cannot be replaced,
     so if an overdue call still does not return, the rank exits and the launcher ends the job.
+    `listen` is called at every look, and may halt the board.
     """
 
-    def __init__(self, seat: Seat, timeout: float | None) -> None:
-        self._seat, self._timeout = seat, timeout
-        self._spared = watch.descendants(os.getpid())
+    def __init__(self, seat: Seat, timeout: float | None, listen: Callable[[], None]) -> None:
+        self._seat, self._timeout, self._listen = seat, timeout, listen
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._watch: watch.Watch | None = None
+        self.spare()
         self._thread = threading.Thread(target=self._patrol, daemon=True)
         self._thread.start()
 
-    @contextlib.contextmanager
-    def watching(self, order: Order) -> Iterator[list[Fault]]:
-        """Watch while an order runs. Gives a list that gets the timeout, if there is one."""
-        self._faults: list[Fault] = []
-        self._patient, self._halted_for = order.patient, 0.0
+    def spare(self) -> None:
+        """The processes that this rank has started so far are no call's."""
+        self._spared = watch.descendants(os.getpid())
+
+    def run(self, order: Order) -> Report:
+        """Have the seat carry out an order, and watch it meanwhile."""
+        self._patient, self._halted, self._broken_off = order.patient, math.inf, math.inf
+        self._overdue: list[Fault] = []
         with signals.handling([_INTERRUPT], self._interrupted):
-            self._postpone_exit()
-            self._watch = watch.Watch(self._seat.name, self._seat.status, self._timeout)
             try:
-                yield self._faults
+                self._postpone_exit()
+                self._watch = watch.Watch(self._seat.name, self._seat.status, self._timeout)
+                report = self._seat.run(order)
             finally:
                 with self._lock:
                     self._watch = None
                     if self._timeout:
                         faulthandler.cancel_dump_traceback_later()
+        if self._broken_off < math.inf:  # whatever else the call then raised was our doing
+            report.faults = self._overdue
+        return report
 
     def close(self) -> None:
         self._closed.set()
         self._thread.join()
 
-    def _interrupted(self, number: int) -> None:
-        if self._seat.status[HALT]:
-            self._seat.abandon()
-
     def _patrol(self) -> None:
-        while not self._closed.wait(tick := watch.tick(self._timeout)):
+        while not self._closed.wait(watch.tick(self._timeout if self._watch else None)):
             with self._lock:
-                if self._watch is None or self._faults:
-                    continue
-                if fault := self._watch.overdue():
-                    self._faults.append(fault)
-                    print(f"parallel-la: a call on {fault.where} {fault.text}", file=sys.stderr)
-                    self._postpone_exit(overdue=True)
-                    self._break_off()
-                    continue
-                self._postpone_exit()
-                status = self._seat.status
-                if status[HALT] and status[CALL] != NO_CALL and not self._patient:
-                    self._halted_for += tick
-                    if self._halted_for > watch.GRACE:
-                        self._patient = True  # once is enough
-                        self._break_off()
+                if self._watch:
+                    self._postpone_exit()
+                    self._listen()
+                    self._look(self._watch.overdue())
+
+    def _look(self, overdue: Fault | None) -> None:
+        now, status = time.monotonic(), self._seat.status
+        if status[HALT] and not self._patient:
+            self._halted = min(self._halted, now)
+        if self._broken_off == math.inf:
+            if overdue or (status[CALL] != NO_CALL and now > self._halted + watch.GRACE):
+                self._broken_off, self._overdue = now, [overdue] if overdue else []
+                self._break_off()
+        elif overdue and now > self._broken_off + _LAST_SECONDS:
+            print(
+                f"parallel-la: in step {overdue.step}, call {overdue.call} on {overdue.where} "
+                f"{overdue.text} and cannot be interrupted, so the job ends",
+                file=sys.stderr,
+                flush=True,
+            )
+            os._exit(1)
 
     def _break_off(self) -> None:
         started = watch.descendants(os.getpid()) - self._spared
@@ -80,8 +90,12 @@ class Watchdog:
         signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
         watch.kill(started)
 
-    def _postpone_exit(self, overdue: bool = False) -> None:
+    def _interrupted(self, number: int) -> None:
+        if self._broken_off < math.inf:
+            self._seat.abandon()
+
+    def _postpone_exit(self) -> None:
         # faulthandler's thread needs no GIL, so this works even if the call starves ours.
         if self._timeout:
-            seconds = _LAST_SECONDS + (0 if overdue else self._timeout)
+            seconds = min(self._timeout + _LAST_SECONDS, 1e9)
             faulthandler.dump_traceback_later(seconds, file=2, exit=True)

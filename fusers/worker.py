@@ -40,7 +40,8 @@ def _serve(line: Connection, segment_fd: int) -> None:
     with generators.reseeded(generators.find()):
         while order is not None:
             report = seat.run(order)
-            sys.stdout.flush()
+            with contextlib.suppress(AttributeError, OSError, ValueError):  # none, or closed
+                sys.stdout.flush()  # a worker may be killed at any time
             line.send(report)
             order = line.recv()
 

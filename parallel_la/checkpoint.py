@@ -1,5 +1,6 @@
 """When a module saves, and what it may resume from."""
 
+import logging
 import math
 import os
 import time
@@ -29,7 +30,7 @@ class Checkpoint:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._file = storage.File(path)
-        self._due = -math.inf
+        self._due, self._saved, self._failing = -math.inf, False, False
         try:
             self.held = self._file.read() if self._file.path.exists() else None
         except BaseException:
@@ -45,10 +46,22 @@ class Checkpoint:
             )
 
     def save(self, result: Callable[[], Result], *, only_if_due: bool = False) -> None:
+        """Only the first save raises. Later, ending the run would lose more than going on."""
         began = time.monotonic()
-        if began >= self._due or not only_if_due:
+        if only_if_due and began < self._due:
+            return
+        try:
             self._file.write(result().stored())
-            self._due = began + max(_SECONDS, (time.monotonic() - began) / _COST)
+            self._saved, self._failing = True, False
+        except OSError as error:
+            if not self._saved:
+                raise
+            if not (self._failing and only_if_due):
+                logging.getLogger("parallel_la").warning(
+                    "parallel-la: could not save, so the checkpoint is out of date: %s", error
+                )
+            self._failing = True
+        self._due = began + max(_SECONDS, (time.monotonic() - began) / _COST)
 
     def close(self) -> None:
         self._file.close()

@@ -10,6 +10,7 @@ import math
 import os
 import secrets
 import signal
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -48,6 +49,7 @@ class Driver:
         began = time.perf_counter()
         self.backend, self.threshold = backend, math.inf
         self._checkpoint: Checkpoint | None = None
+        self._stepping = threading.RLock()  # another thread may ask for the result at any time
         self._seconds, self._run_seconds, self._startup = np.zeros(PHASES), 0.0, 0.0
 
         def open_checkpoint() -> int:
@@ -73,7 +75,8 @@ class Driver:
             while self._carry_out(Order(until=start.step)).faults:
                 pass  # a worker died as it started
             self._startup, self._run_seconds = time.perf_counter() - began, 0.0
-            backend.together(self._save)
+            if start.step == 0:
+                backend.together(self._save)
         except BaseException:
             self.close()
             raise
@@ -117,6 +120,7 @@ class Driver:
             self._save(only_if_due=True)
             return between()
 
+        self.backend.prepare()
         while unfinished():  # more than once if the user's own signal handler lets the run go on
             with self._saving():
                 while unfinished():
@@ -131,13 +135,15 @@ class Driver:
     def finish_step(self, notes: Sequence[Ints]) -> None:
         """Do one step with a note for each call, so that the payoff is not called."""
         step = self.step
-        self._write_notes(range(len(notes)), notes)
         while self.step == step:
             with self._saving():
-                self._carry_out(Order(step + 1, careful=True))
+                self._write_notes(range(len(notes)), notes)
+                while self._carry_out(Order(step + 1, careful=True)).faults:
+                    pass  # a worker died
 
     def result(self) -> Result:
-        problem, snapshot = self.problem, self._board.snapshot()
+        with self._stepping:
+            problem, snapshot = self.problem, self._board.snapshot()
         totals = self._startup, self._run_seconds, snapshot.step - self._first_step
         return Result(
             self.converged,
@@ -174,7 +180,8 @@ class Driver:
     def _carry_out(self, order: Order) -> Report:
         """Run an order, and make ready to replay its last step if there was a fault."""
         began, ledger = time.perf_counter(), self._ledger
-        report = self.backend.run(order._replace(patient=ledger.tolerant))
+        with self._stepping:
+            report = self.backend.run(order._replace(patient=ledger.tolerant))
         self._run_seconds += time.perf_counter() - began
         self._seconds += report.seconds
         ledger.reach(step := self.step)
@@ -192,6 +199,13 @@ class Driver:
         if self.backend.leads and len(calls):
             self._board.notes.reshape(self.problem.calls, -1)[calls] = notes
 
+    def _forget_calls(self) -> None:
+        """Keep nothing of a step that is given up: a call that was broken off may have returned."""
+        self._ledger.reach(self.step)
+        self._ledger.forget()
+        if self.backend.leads:
+            self._board.notes[engine.STAMP :: self.problem.note_size] = 0
+
     def _save(self, only_if_due: bool = False) -> None:
         if self._checkpoint:
             self._checkpoint.save(self.result, only_if_due=only_if_due)
@@ -201,6 +215,7 @@ class Driver:
 
         def save() -> None:
             if hasattr(self.backend, "board"):
+                self._forget_calls()
                 self.backend.together(self._save)
 
         stack = contextlib.ExitStack()

@@ -1,5 +1,6 @@
 """What a module does about a fault: replay the step, write the call off, or raise."""
 
+import math
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ class Ledger:
 
     def __init__(self, problem: Problem, max_failures: int, failure_payoff: float | None) -> None:
         self.max_failures = checks.whole("max_failures", max_failures, 0)
+        self.payoff = math.nan  # what a failed call earns
         worst = [rule.worst for rule in problem.wiring.rules]
         if failure_payoff is not None:
             limits = problem.low[-1], problem.high[-1]
@@ -45,7 +47,13 @@ class Ledger:
         """Note how many steps are whole."""
         if step != self._step:
             self.failures += len(self._failed)
-            self._step, self._failed, self._crashes = step, set(), Counter()
+            self._step = step
+            self.forget()
+
+    def forget(self) -> None:
+        """Start the step under way afresh."""
+        self._failed.clear()
+        self._crashes.clear()
 
     def settle(self, faults: Sequence[Fault], action: Callable[[Fault], Any]) -> list[int]:
         """The calls that get the failure payoff in the replay. Raises if there is to be none."""
@@ -60,7 +68,7 @@ class Ledger:
                 continue
             what = _what_happened(fault, cap)
             if fault.call == NO_CALL:
-                raise RunError(f"step {fault.step} {what}") from fault.error
+                raise RunError(f"step {self._step} {what}") from fault.error
             if not self.tolerant:
                 member, given = fault.call // self._evaluations, action(fault)
                 limit = f" (max_failures={self.max_failures} is used up)" * bool(self.max_failures)

@@ -85,8 +85,9 @@ class Module:
         def pose(default_seed: int) -> tuple[Problem, Ledger, dict[str, Any]]:
             own_seed = default_seed if seed is None else checks.whole("seed", seed, 0)
             problem = Problem(automaton, payoff, members, own_seed, context, shared_context)
-            settings = {"fan_in": repr(fan_in), "read": read, "max_failures": max_failures}
-            return problem, Ledger(problem, max_failures, failure_payoff), settings
+            ledger = Ledger(problem, max_failures, failure_payoff)
+            failures = {"max_failures": ledger.max_failures, "failure_payoff": repr(ledger.payoff)}
+            return problem, ledger, {"fan_in": repr(fan_in), "read": read, **failures}
 
         if payoff is None and comm is None and workers is None:
             workers = 1

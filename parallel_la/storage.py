@@ -1,8 +1,10 @@
 """The file that holds a checkpoint or a result. docs/faults.md describes the format."""
 
 import ast
+import contextlib
 import json
 import os
+import shutil
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,7 +38,7 @@ def read(path: str | os.PathLike[str]) -> Stored:
     with open(path, "rb") as file:
         start = file.read(30 + len(_HEADER))  # a zip names its first entry at byte 30
         if len(start) > 30 and not _HEADER.encode().startswith(start[30:]):
-            raise CheckpointError(f"{path} is not a parallel-la file; choose another path")
+            raise _foreign(path)
         try:
             with zipfile.ZipFile(file) as archive:
                 header = json.loads(archive.read(_HEADER))
@@ -60,11 +62,16 @@ class File:
         import filelock  # slow to import, and most runs keep no file
 
         self.path = Path(path).expanduser().resolve()
+        if self.path.exists() and not self.path.is_file():  # a folder, a pipe, /dev/null
+            raise _foreign(path)
         self._lock = filelock.FileLock(self._beside("lock"), thread_local=False)
         try:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
-            raise CheckpointError(f"{path} is in use by another run") from None
+            raise CheckpointError(
+                f"{path} is in use by another run; end that, or close its module, or choose "
+                "another path"
+            ) from None
 
     def read(self) -> Stored:
         return read(self.path)
@@ -72,15 +79,18 @@ class File:
     def write(self, stored: Stored) -> None:
         """Replace the file. Whatever happens, it holds either the old contents or the new."""
         draft = self._beside("draft")
+        draft.unlink(missing_ok=True)  # from a run that was killed
         try:
-            with open(draft, "wb") as file:
+            with open(draft, "xb") as file:
+                with contextlib.suppress(OSError):  # there may be no file yet, or no modes
+                    shutil.copymode(self.path, draft)
                 with zipfile.ZipFile(file, "w") as archive:
                     _encode(stored, archive)
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(draft, self.path)
         except OSError as error:
-            error.filename = error.filename or str(self.path)
+            error.filename = str(self.path)
             raise
         finally:
             draft.unlink(missing_ok=True)
@@ -96,6 +106,10 @@ class File:
 
     def _beside(self, purpose: str) -> Path:
         return self.path.with_name(f".{self.path.name}.{FORMAT}-{purpose}")
+
+
+def _foreign(path: object) -> CheckpointError:
+    return CheckpointError(f"{path} is not a parallel-la file; choose another path")
 
 
 def _encode(stored: Stored, archive: zipfile.ZipFile) -> None:
