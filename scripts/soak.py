@@ -1,0 +1,286 @@
+"""Soak the engine in faults, and measure what docs/faults.md promises.
+
+    python scripts/soak.py                  every part in full: about half an hour on two cores
+    python scripts/soak.py kills=60 jobs=5  some parts, at these sizes
+    python scripts/soak.py kills=60 -s 3    from round 3 on, so that a soak can go in pieces
+
+Each part prints a line of JSON. A wrong answer, a leak or a survivor ends the script with an error.
+The rules and victims follow from the round's number; the instants also depend on the scheduler.
+"""
+
+import argparse
+import contextlib
+import itertools
+import json
+import os
+import random
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+import parallel_la as la
+from fusers import launcher
+from tests.catalogue import CASES
+from tests.faults.tools import assert_same, ended, wait_until, workers_of
+from tests.support import MPIRUN, REWARD, survivors
+
+FOREVER = 10**12
+FIVE = la.RewardInaction(5, rate=0.001), la.RewardProbabilities(REWARD)
+# With a large state and a compiled payoff, many kills land in the exclusive write.
+WIDE = la.RewardPenalty(5000, 0.001), la.RewardProbabilities([0.5] * 5000), {}
+PROBLEMS = [("wide", WIDE), *CASES.items()]
+TREES = [
+    {"workers": workers, "fan_in": fan_in, "read": read}
+    for workers, fan_in in [(2, 8), (3, 1), (4, 2), (3, 8)]
+    for read in ("concurrent", "exclusive")
+][1:]  # 7 trees, so that rounds pair them with the problems in ever new ways
+KILLS_A_ROUND, JOBS_A_ROUND = 20, 5
+
+
+def rounds(total, size, first):
+    """Each round's number, problem, and share of the total."""
+    for number, done in enumerate(range(0, total, size), first):
+        automaton, payoff, settings = PROBLEMS[number % len(PROBLEMS)][1]
+        problem = {"automaton": automaton, "payoff": payoff, "members": 6, "seed": number}
+        yield number, problem | settings, min(size, total - done)
+
+
+def undisturbed(problem, steps):
+    return la.learn(**problem, workers=1, max_steps=steps, threshold=None)
+
+
+def kills(total, first):
+    """SIGKILL workers at random instants, and compare with a run that nobody disturbed."""
+
+    def strike(module, count, rng):
+        for _ in range(count):
+            step = module.steps
+            if rng.random() < 0.1:  # perhaps while a worker starts
+                time.sleep(rng.uniform(0, 0.5))
+            else:
+                wait_until(lambda: module.steps > step + 1, pause=0.001)  # noqa: B023
+                time.sleep(rng.uniform(0, 0.002))
+            victim = rng.choice(wait_until(lambda: workers_of(module)))
+            victim.kill()
+            wait_until(lambda: ended([victim]) and victim not in workers_of(module))  # noqa: B023
+
+    steps = 0
+    for number, problem, count in rounds(total, KILLS_A_ROUND, first):
+        with la.Module(**problem, **TREES[number % len(TREES)]) as module:
+            with ThreadPoolExecutor() as threads:
+                striker = threads.submit(strike, module, count, random.Random(number))
+                while not striker.done():
+                    module.run(module.steps + 5000, None, progress=False)
+                striker.result()
+            result = module.run(module.steps + 10, None, progress=False)
+        assert_same(result, undisturbed(problem, result.steps))
+        steps += result.steps
+    return {"kills": total, "steps": steps}
+
+
+def jobs(total, first):
+    """SIGKILL a job that does little but save, resume it, and compare."""
+    mid_save = 0
+    for number, problem, count in rounds(total, JOBS_A_ROUND, first):
+        rng = random.Random(number)
+        with tempfile.TemporaryDirectory() as folder:
+            path, copy = Path(folder, "job.zip"), Path(folder, "copy.zip")
+            for ranks, workers in itertools.islice(
+                itertools.cycle([(0, 2), (2, 2), (0, 1)]), count
+            ):
+                with start(ranks, save_all_the_time, number, workers, str(path)) as job:
+                    assert job.stdout.readline()
+                    family = job.children(recursive=True)
+                    time.sleep(rng.uniform(0, 0.05))
+                    # A job's workers are left to notice for themselves.
+                    for process in [job, *family] if ranks else [job]:
+                        with contextlib.suppress(psutil.NoSuchProcess):
+                            process.kill()
+                wait_until(lambda: ended(family))  # noqa: B023
+                mid_save += any(Path(folder).glob("*draft"))
+                steps = la.Result.load(shutil.copy(path, copy)).steps + 100
+                assert_same(
+                    undisturbed(problem | {"checkpoint": copy}, steps), undisturbed(problem, steps)
+                )
+    return {"jobs killed": total, "of them with a file half written": mid_save}
+
+
+def save_all_the_time(number, workers, path):
+    _, problem, _ = next(rounds(1, 1, number))
+    with la.Module(**problem, workers=workers, comm=launcher.world(), checkpoint=path) as module:
+        for turn in itertools.count():
+            module.run(module.steps + 10, None)
+            if turn == 0:
+                print("saved", flush=True)
+
+
+def steps(total, first):
+    """Run two workers for long, and watch memory and descriptors."""
+    with la.Module(*FIVE, members=2, workers=2, seed=first) as module:
+        everyone = [psutil.Process(), *workers_of(module)]
+        module.run(total // 10, None, progress=False)
+        before = usage(everyone)
+        result = module.run(total, None, progress=False)
+        assert result.steps == total
+        return {"steps": total, "seconds": result.timing.run, **growth(before, usage(everyone))}
+
+
+def modules(total, first):
+    """Open, run and close modules with a checkpoint. Every tenth has two worker processes."""
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(total):
+            if number == max(total // 10, 2):
+                before = usage([psutil.Process()])
+            settings = {"workers": 1 if number % 10 else 2, "checkpoint": f"{folder}/{number}.zip"}
+            la.learn(*FIVE, members=2, seed=first, max_steps=100, progress=False, **settings)
+        return {"modules": total, **growth(before, usage([psutil.Process()]))}
+
+
+def usage(processes):
+    assert processes
+    return sum(p.memory_info().rss for p in processes), sum(p.num_fds() for p in processes)
+
+
+def growth(before, after):
+    megabytes, descriptors = (after[0] - before[0]) / 1e6, after[1] - before[1]
+    assert megabytes < 5 and descriptors <= 0, (megabytes, descriptors)
+    return {"MB gained": megabytes, "descriptors gained": descriptors}
+
+
+def delays(repeats, first):
+    """Seconds (median, worst) from an error or a Ctrl-C until the caller has the exception."""
+    found = {f"{n} worker(s)": measure_delays(repeats, n) for n in (1, 2)}
+    with start(2, measure_delays, repeats, 2) as job:
+        return found | {"2 ranks": json.loads(job.stdout.read())}
+
+
+def measure_delays(repeats, workers):
+    comm = launcher.world()
+    settings = {"members": 2, "workers": workers, "comm": comm, "seed": 0}
+
+    def error(module):
+        try:
+            module.run(progress=False)
+        except la.PayoffError as raised:
+            return time.time() - raised.__cause__.args[0]
+
+    def ctrl_c(module):
+        sent = []
+        press = lambda: (sent.append(time.time()), os.kill(os.getpid(), signal.SIGINT))  # noqa: E731
+        threading.Timer(2 if workers > 1 and not comm else 0.3, press).start()  # after any restart
+        try:
+            module.run(FOREVER, None, progress=False)
+        except KeyboardInterrupt:
+            return time.time() - sent[0]
+
+    def fail_beside_a_slow_call(action, rng):
+        if action == failing:
+            time.sleep(0.1)
+            raise ValueError(time.time())
+        time.sleep(60)
+
+    automaton = la.RewardInaction(1000, rate=0.001)
+    with la.Module(automaton, members=2, seed=0) as preview:
+        failing = preview.ask()[0]
+    found = {}
+    for name, fault, problem in [
+        ("error", error, (automaton, fail_beside_a_slow_call)),
+        ("Ctrl-C, compiled", ctrl_c, FIVE),
+        ("Ctrl-C, slow call", ctrl_c, (automaton, lambda action, rng: time.sleep(60))),
+    ]:
+        with la.Module(*problem, **settings) as module:
+            seconds = [fault(module) for _ in range(repeats)]
+        found[name] = [round(f(seconds), 3) for f in (statistics.median, max)]
+    return found
+
+
+def idle(seconds, first):
+    """Percent of one core that all processes use, while idle and while one call sleeps."""
+    with start(2, measure_idleness, seconds) as job:
+        ranks = json.loads(job.stdout.read())
+    return {"2 workers": measure_idleness(seconds), "2 ranks": ranks}
+
+
+def measure_idleness(seconds):
+    comm = launcher.world()
+
+    def percent(action):
+        everyone = [psutil.Process(), *psutil.Process().children()]
+        spent = lambda: sum(sum(p.cpu_times()[:2]) for p in everyone)  # noqa: E731
+        before = spent()
+        action()
+        own = 100 * (spent() - before) / seconds
+        return round(comm.allreduce(own) if comm else own, 2)
+
+    def payoff(action, rng):
+        time.sleep(seconds)
+        return 1
+
+    with la.Module(FIVE[0], payoff, members=1, workers=2, comm=comm) as module:
+        return {
+            "idle": percent(lambda: time.sleep(seconds)),
+            "waiting": percent(lambda: module.run(1, progress=False)),
+        }
+
+
+def saving(seconds, first):
+    """Percent of a run's time in which the workers stand still, without and with a checkpoint."""
+    found = {}
+    for (name, problem), save in itertools.product([("5", FIVE), ("5000", WIDE[:2])], (0, 1)):
+        with tempfile.TemporaryDirectory() as folder:
+            path = f"{folder}/job.zip" if save else None
+            with la.Module(*problem, members=2, workers=2, checkpoint=path) as module:
+                trial = module.run(20_000, None, progress=False).timing
+                began = time.perf_counter()
+                result = module.run(int(seconds * trial.steps / trial.run), None, progress=False)
+                stepping = (result.timing.run - trial.run) / (time.perf_counter() - began)
+        found[f"{name} actions, {'with' if save else 'without'}"] = round(100 * (1 - stepping), 2)
+    return found
+
+
+def start(ranks, function, *arguments):
+    """Call one of this file's functions in a job of its own, which prints what it returns."""
+    launch = [MPIRUN, "-n", str(ranks)] if ranks else []
+    call = json.dumps([function.__name__, *arguments])
+    command = [*launch, sys.executable, __file__, "--call", call]
+    return psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+
+
+PARTS = {kills: 1000, jobs: 100, steps: 10**8, modules: 1000, delays: 5, idle: 10, saving: 10}
+
+
+def main():
+    parts = {part.__name__: part for part in PARTS}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART[=SIZE]", help=", ".join(parts))
+    parser.add_argument("-s", "--seed", type=int, default=0, help="the first round (default 0)")
+    parser.add_argument("--call", type=json.loads, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.call:
+        found = globals()[options.call[0]](*options.call[1:])
+        if launcher.world().rank == 0:
+            print(json.dumps(found))
+        return
+    for name, _, size in (text.partition("=") for text in options.parts or parts):
+        if name not in parts:
+            parser.error(f"there is no part {name!r}; choose from {', '.join(parts)}")
+        found = parts[name](int(float(size or PARTS[parts[name]])), options.seed)
+        assert not survivors()
+        print(json.dumps({name: found}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

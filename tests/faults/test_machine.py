@@ -1,0 +1,140 @@
+"""Small, full, read-only and shared machines. Mounts are made in a namespace of the test's own."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+import parallel_la as la
+from fusers import machine
+from tests import support
+from tests.catalogue import graded
+from tests.faults.tools import AUTOMATON, PROBLEM, assert_same, reference, require
+
+
+def run_with_mounts(folder, mounts, source, ranks=0, **variables):
+    require("unshare", root=True)
+    shell = ["unshare", "-m", "sh", "-ec", f'{mounts}; exec "$@"', "sh"]
+    command = support.command(folder, source, ranks)
+    command[-1:-1] = ["-m", "mpi4py"] * bool(ranks)  # a failed assertion ends the job
+    done = subprocess.run(
+        [*shell, *command],
+        cwd=folder,
+        env=support.environment(**variables),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=280,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def test_shared_memory_that_is_small_or_read_only(tmp_path):
+    source = """
+        from tests.faults.tools import *
+        from fusers.launcher import world
+
+        big = la.RewardInaction(10**6), lambda action, rng: 1
+        for comm in (None, world()):
+            with pytest.raises(MemoryError, match="shared memory.*--shm-size"):
+                la.Module(*big, members=2, workers=2, comm=comm)
+        assert la.learn(*big, members=2, workers=1, max_steps=1).steps == 1
+        assert_same(la.learn(AUTOMATON, graded, comm=comm, max_steps=9, **PROBLEM), reference(9))
+    """
+    run_with_mounts(tmp_path, "mount -t tmpfs -o size=64m shm /dev/shm", source, ranks=2)
+    source = """
+        from tests.faults.tools import *
+
+        with pytest.raises(OSError, match="no shared memory.*workers=1"):
+            la.Module(AUTOMATON, graded, members=2, workers=2)
+    """
+    run_with_mounts(tmp_path, "mount -t tmpfs -o ro shm /dev/shm", source)
+
+
+def test_on_a_full_disk_the_last_checkpoint_survives_and_the_run_goes_on(tmp_path):
+    source = """
+        from tests.faults.tools import *
+
+        with la.Module(AUTOMATON, graded, workers=1, checkpoint="disk/run", **PROBLEM) as module:
+            module.run(100)
+            with pytest.raises(OSError):
+                Path("disk/ballast").write_bytes(bytes(10**6))
+            assert_same(module.run(200), reference(200))
+            assert_same(la.Result.load("disk/run"), reference(100))
+            for save in (module.result().save, lambda path: reference(1, checkpoint=path)):
+                with pytest.raises(OSError, match="No space left.*disk/other"):
+                    save("disk/other")
+            assert not list(Path("disk").glob("*draft"))
+            os.remove("disk/ballast")
+            module.run(300)
+        assert_same(la.Result.load("disk/run"), reference(300))
+    """
+    done = run_with_mounts(tmp_path, "mkdir disk; mount -t tmpfs -o size=256k disk disk", source)
+    assert done.stderr.count("the checkpoint is out of date: [Errno 28]") == 1
+
+
+@pytest.mark.timeout(300)
+def test_ranks_compile_at_once_from_a_read_only_install(tmp_path):
+    for package in ("fusers", "parallel_la"):
+        no_cache = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(support.ROOT / package, tmp_path / "install" / package, ignore=no_cache)
+    source = """
+        import os, sys
+        os.environ.pop("NUMBA_CACHE_DIR", None)
+        if os.environ["PMI_RANK"] == "2":  # this one can write nowhere
+            os.environ["XDG_CACHE_HOME"] = os.path.abspath("install/cache")
+        sys.path.insert(0, os.path.abspath("install"))
+        from tests.faults.tools import *
+        from fusers.launcher import world
+
+        assert "install" in la.__file__
+        alone = reference(50)
+        assert_same(la.learn(AUTOMATON, graded, comm=world(), max_steps=50, **PROBLEM), alone)
+        alone.save(f"rank-{world().rank}")
+    """
+    mounts = "mount --bind install install; mount -o remount,bind,ro install"
+    run_with_mounts(tmp_path, mounts, source, ranks=3, XDG_CACHE_HOME=str(tmp_path / "cache"))
+    assert_same(la.Result.load(tmp_path / "rank-2"), reference(50))
+    assert list((tmp_path / "cache").rglob("*.nbc"))
+
+
+def test_the_default_number_of_workers_respects_an_affinity_mask():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        with la.Module(AUTOMATON, graded, **PROBLEM) as module:
+            assert module.workers == 1
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000"}, 64),
+        ("0::/a/b", {"a/b/cpu.max": "800000 100000", "a/cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "5000 100000"}, 1),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "1000"}, 64),
+        (
+            "1:cpu,cpuacct:/docker/unseen",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "4000", "cpu,cpuacct/cpu.cfs_period_us": "1000"},
+            4,
+        ),
+    ],
+)
+def test_usable_cores_respect_a_cgroup_quota(tmp_path, monkeypatch, membership, files, cores):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    assert machine.usable_cores(set(range(64))) == cores
+
+
+def test_where_workers_cannot_start_the_default_is_one(monkeypatch):
+    monkeypatch.setattr(machine, "CAN_START_WORKERS", False)
+    with pytest.raises(NotImplementedError, match=r"Linux or macOS.*workers=1"):
+        la.Module(AUTOMATON, graded, workers=2, **PROBLEM)
+    assert la.learn(AUTOMATON, graded, max_steps=5, **PROBLEM).timing.workers == 1
