@@ -23,6 +23,13 @@ if TYPE_CHECKING:
     from parallel_la.errors import RunError as RunError
     from parallel_la.module import Module as Module
     from parallel_la.module import learn as learn
+    from parallel_la.optimize.ask_tell import Optimizer as Optimizer
+    from parallel_la.optimize.result import OptimizeResult as OptimizeResult
+    from parallel_la.optimize.space import Choice as Choice
+    from parallel_la.optimize.space import Integer as Integer
+    from parallel_la.optimize.space import Real as Real
+    from parallel_la.optimize.tuning import maximize as maximize
+    from parallel_la.optimize.tuning import minimize as minimize
     from parallel_la.result import Result as Result
     from parallel_la.rules.cala import CALA as CALA
     from parallel_la.rules.discrete import DiscretePursuit as DiscretePursuit
@@ -49,6 +56,10 @@ _MODULES = {
     "environments": "LabelledPatterns PayoffTable RewardProbabilities",
     "errors": "CheckpointError PayoffError RunError",
     "module": "Module learn",
+    "optimize.ask_tell": "Optimizer",
+    "optimize.result": "OptimizeResult",
+    "optimize.space": "Choice Integer Real",
+    "optimize.tuning": "maximize minimize",
     "plots": "",
     "result": "Result",
     "rules.cala": "CALA",

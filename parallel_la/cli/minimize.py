@@ -16,8 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_run_options(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     """Run the study, and write the result as JSON."""
+    from parallel_la.cli.program import ProgramError
     from parallel_la.cli.study import read_study
 
     options = {name: getattr(args, name) for name in ("budget", "seed", "workers", "checkpoint")}
@@ -25,7 +26,11 @@ def run(args: argparse.Namespace) -> int:
     common.check_output(args.output, args.study, study.settings.get("checkpoint"))
     if comm := launcher.world():
         study.settings["workers"] = args.workers  # the file's is for runs without mpirun
-    tune = la.maximize if study.maximize else la.minimize
-    result = tune(study.program, study.space, comm=comm, **study.settings)
+    try:
+        result = la.minimize(study.program, study.space, comm=comm, **study.settings)
+    except la.PayoffError as error:
+        if isinstance(error.__cause__, ProgramError):  # our own traceback would only hide it
+            used_up = "max_failures is used up, and " * bool(study.settings.get("max_failures"))
+            raise la.RunError(f"{used_up}{error.__cause__}") from None
+        raise
     common.write_json(result.as_dict(), args.output)
-    return 0

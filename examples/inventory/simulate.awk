@@ -1,0 +1,21 @@
+# A year of an (s, S) inventory policy. Prints the mean cost of a day.
+# Try: awk -f simulate.awk 60 200 standard 1
+
+BEGIN {
+    reorder_at = ARGV[1]; order_up_to = ARGV[2]; srand(ARGV[4])
+    lead_days = ARGV[3] == "express" ? 1 : 4
+    order_cost = ARGV[3] == "express" ? 400 : 100
+    stock = position = order_up_to
+    for (day = 1; day <= 365; day++) {
+        stock += arriving[day]
+        demand = int(-20 * log(1 - rand()))
+        stock -= demand; position -= demand
+        cost += stock > 0 ? 0.2 * stock : -4 * stock
+        if (position < reorder_at + 0 && position < order_up_to + 0) {
+            arriving[day + lead_days] = order_up_to - position
+            position = order_up_to
+            cost += order_cost
+        }
+    }
+    print cost / 365
+}

@@ -1,0 +1,1 @@
+"""Tuning a noisy function: `minimize`, `maximize` and `Optimizer`, over the search rule."""

@@ -1,0 +1,172 @@
+"""`minimize` and `maximize`: a module, run on the search rule until the budget is spent."""
+
+import contextlib
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fusers import launcher, machine
+from parallel_la import checks
+from parallel_la.errors import PayoffError
+from parallel_la.module import Module
+from parallel_la.optimize.plan import Objective, Plan
+from parallel_la.optimize.result import OptimizeResult
+from parallel_la.optimize.resuming import as_checkpoint, require_room, saved_members
+from parallel_la.optimize.space import Parameter, Params, Space
+from parallel_la.payoffs import require_arguments
+from parallel_la.result import Result
+from parallel_la.rules.search.draws import GROUP
+
+Function = Callable[[Params, np.random.Generator], float]
+
+
+def minimize(
+    f: Function,
+    space: Mapping[str, Parameter],
+    *,
+    budget: int,
+    x0: Mapping[str, Any] | None = None,
+    members: int | None = None,
+    workers: int | None = None,
+    seed: int | None = None,
+    comm: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    resume: OptimizeResult | None = None,
+    timeout: float | None = None,
+    max_failures: int = 0,
+    time_limit: float | None = None,
+    callback: Callable[[OptimizeResult], Any] | None = None,
+    progress: bool | None = None,
+    maximize: bool = False,
+) -> OptimizeResult:
+    """Find the parameters at which a noisy function has its least expected value.
+
+    Parameters
+    ----------
+    f
+        `f(params, rng)` gets a dict and returns a cost, in any units. Draw from `rng`: points that
+        are compared get equal streams, and the answer then depends on the seed alone.
+    space
+        A dict from names to `Real`, `Integer` and `Choice`.
+    budget
+        The most calls of `f`, at least 8. It counts those of a resumed run, and the fresh
+        evaluations of the answer. The search paces itself to use all of it.
+    x0 : default the middle of the space
+        A dict of starting values, for some parameters or all.
+    members : default about √budget / 4, from 4 to 256
+        The calls in a step, which can run at once: a multiple of 4. It changes the answer.
+    workers, seed, comm, checkpoint, timeout, progress
+        As for `Module`. To extend a checkpoint's run, call again with a larger budget.
+    resume
+        An earlier result to go on from, with its `x0`, `members` and `seed`.
+    max_failures : default 0
+        How many calls may raise, time out or return no finite number before that is an error. Each
+        counts as the worst of its step.
+    time_limit : default none
+        Seconds after which to start no further step.
+    callback
+        Called with the result so far after each step. It may raise StopIteration to end the search.
+    maximize : default False
+        Whether to seek the greatest value instead, as the function `maximize` does.
+
+    A search that ends early still evaluates its answer, unless it has a checkpoint: it then makes
+    no further call, so that it can resume as if it had never stopped.
+    """
+    began = time.monotonic()
+    require_arguments("f", f, ["params", "rng"])
+    if callback is not None:
+        require_arguments("callback", callback, ["result"])
+    deadline = None if time_limit is None else began + checks.positive("time_limit", time_limit)
+    if resume is not None:
+        if not isinstance(resume, OptimizeResult) or checkpoint is not None:
+            raise TypeError("resume takes an earlier result, and checkpoint a file; give only one")
+        x0 = resume._plan.x0 if x0 is None else x0
+    if members is None:
+        members = saved_members(checkpoint, comm) if resume is None else resume.members
+    plan = Plan(Space(space), budget, members, x0, -1 if maximize else 1)
+    _mention_idle_cores(plan, workers, comm)
+    objective = Objective(f, plan.space)
+    settings: dict[str, Any] = {"members": plan.members, "seed": seed, "workers": workers}
+    settings |= {"comm": comm, "timeout": timeout, "max_failures": max_failures}
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_naming_parameters(plan.space))
+        start = checkpoint if resume is None else stack.enter_context(as_checkpoint(resume._run))
+        with Module(plan.rule, objective, checkpoint=start, **settings) as module:
+            require_room(plan, module)
+            watch = _Watch(plan, module.steps, deadline, callback)
+            watching = watch if deadline or callback else None
+            run = module.run(plan.steps, None, callback=watching, progress=progress)
+        if run.steps == plan.steps:
+            return OptimizeResult(plan, run)
+
+        if checkpoint is None and not plan.rule.view(run.state).fresh.any():
+            rule, start = plan.searching_for(run.steps), stack.enter_context(as_checkpoint(run))
+            with Module(rule, objective, checkpoint=start, **settings) as module:
+                last = min(run.steps + plan.checks_after(run.steps), plan.steps)
+                run = module.run(last, None, progress=progress)
+        reasons = [watch.reason] if comm is None else comm.allgather(watch.reason)
+        return OptimizeResult(plan, run, max(reasons))
+
+
+def maximize(
+    f: Function, space: Mapping[str, Parameter], *, budget: int, **options: Any
+) -> OptimizeResult:
+    """Find where `f` has its greatest expected value. The arguments are those of `minimize`."""
+    return minimize(f, space, budget=budget, maximize=True, **options)
+
+
+class _Watch:
+    """The module's callback: it calls the user's, and keeps the time."""
+
+    def __init__(
+        self, plan: Plan, step: int, deadline: float | None, callback: Callable[..., Any] | None
+    ) -> None:
+        self._plan, self._deadline, self._callback = plan, deadline, callback
+        self._first_step, self._began, self.reason = step, time.monotonic(), ""
+
+    def __call__(self, run: Result) -> None:
+        if self._callback is not None:
+            try:
+                self._callback(OptimizeResult(self._plan, run))
+            except StopIteration:
+                self.reason = "the callback"
+                raise
+        now = time.monotonic()
+        a_step = (now - self._began) / (run.steps - self._first_step)
+        if self._deadline and now + a_step * self._plan.checks_after(run.steps) >= self._deadline:
+            self.reason = "the time limit"
+            raise StopIteration
+
+
+@contextlib.contextmanager
+def _naming_parameters(space: Space) -> Iterator[None]:
+    """Make a failed call's error show the user's values, rather than the point in the cube."""
+    try:
+        yield
+    except PayoffError as error:
+        error.action = space.decode(error.action)
+        shown = f"params {error.action!r}"
+        error.args = (re.sub(r"action \(.*?\)", lambda _: shown, str(error), count=1),)
+        raise
+
+
+def _mention_idle_cores(plan: Plan, workers: int | None, comm: Any) -> None:
+    if comm is not None:
+        cores = comm.size * (comm.rank == 0)
+    elif workers in (None, -1):
+        cores = 1 if launcher.launched() else machine.usable_cores()
+    else:
+        cores = checks.whole("workers", workers)
+    if cores > plan.members:
+        wanted = -(-cores // GROUP) * GROUP
+        logging.getLogger("parallel_la").warning(
+            f"parallel-la: a step has {plan.members} members, so it keeps only that many of {cores} "
+            f"cores busy. To use all, raise members to {wanted}; that suits a budget of "
+            f"{4 * wanted**2} or more"
+        )

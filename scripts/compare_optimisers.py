@@ -1,0 +1,238 @@
+"""Compare ``minimize`` with CatCMAwM, Optuna's TPE and Nevergrad on ``noisy_problems.py``.
+
+    python scripts/compare_optimisers.py --budget 5000 --methods ours catcma catcma:96
+    python scripts/compare_optimisers.py --budget 50000 --methods ours:16 ours:256
+    python scripts/compare_optimisers.py --overhead
+
+A number after the colon is the population, or ``members``. ``catcma-shared`` gives a whole
+generation one random stream, as a user who knows of common random numbers would. Each finished
+run is appended to ``--cache``, so the script resumes; delete the file after changing a method.
+"""
+
+import argparse
+import json
+import math
+import time
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from noisy_problems import RIDGES, SUITE, Params, Problem, problem
+
+Key = tuple[str, int, str, int]  # method, budget, problem, instance
+
+
+def ours(case: Problem, budget: int, seed: int, size: int | None) -> Params:
+    """``minimize`` at its defaults. The fresh evaluations of ``x`` come out of its budget."""
+    import parallel_la as la
+
+    kinds: dict[type, Callable[[Any], Any]] = {
+        tuple: lambda d: la.Real(*d),
+        range: lambda d: la.Integer(d[0], d[-1]),
+        list: la.Choice,
+    }
+    space = {name: kinds[type(d)](d) for name, d in case.space.items()}
+    return la.minimize(
+        case.sample, space, budget=budget, seed=seed, members=size, workers=1, progress=False
+    ).x
+
+
+def by_kind(case: Problem) -> list[Params]:
+    """The reals, the integers and the choices of a problem."""
+    return [
+        {k: d for k, d in case.space.items() if isinstance(d, kind)}
+        for kind in (tuple, range, list)
+    ]
+
+
+def catcma(case: Problem, budget: int, seed: int, size: int | None, shared: bool = False) -> Params:
+    """CatCMAwM, recommending the centre of its distribution, which beats its best sample."""
+    from cmaes import CatCMAwM
+
+    reals, integers, choices = by_kind(case)
+    search = CatCMAwM(
+        x_space=list(reals.values()) or None,
+        z_space=[list(d) for d in integers.values()] or None,
+        c_space=[len(d) for d in choices.values()] or None,
+        population_size=size,
+        seed=seed,
+    )
+
+    def decode(x: Any, z: Any, c: Any) -> Params:
+        return (
+            {k: min(max(float(x[i]), d[0]), d[1]) for i, (k, d) in enumerate(reals.items())}
+            | {k: min(max(round(z[i]), d[0]), d[-1]) for i, (k, d) in enumerate(integers.items())}
+            | {k: d[c[i].argmax()] for i, (k, d) in enumerate(choices.items())}
+        )
+
+    def centre() -> Params:
+        mean = getattr(search, "_mean", np.empty(0))
+        return decode(mean, mean[len(reals) :], getattr(search, "_q", None))
+
+    rng = np.random.default_rng(seed)
+    for _ in range(budget // search.population_size):
+        stream, told = rng.bit_generator.jumped().state, []  # type: ignore[attr-defined]
+        for _ in range(search.population_size):
+            if shared:
+                rng.bit_generator.state = stream
+            asked = search.ask()
+            told.append((asked, case.sample(decode(asked.x, asked.z, asked.c), rng)))
+        search.tell(told)
+        if search.should_stop():
+            break
+    return centre()
+
+
+def tpe(case: Problem, budget: int, seed: int, size: int | None) -> Params:
+    """Optuna's TPE at its defaults, recommending its best trial."""
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    rng = np.random.default_rng(seed)
+    kinds: dict[type, Callable[[Any], Any]] = {
+        tuple: lambda d: optuna.distributions.FloatDistribution(*d),
+        range: lambda d: optuna.distributions.IntDistribution(d[0], d[-1]),
+        list: optuna.distributions.CategoricalDistribution,
+    }
+    space = {name: kinds[type(d)](d) for name, d in case.space.items()}
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
+    for _ in range(budget):
+        trial = study.ask(space)
+        study.tell(trial, case.sample(trial.params, rng))
+    return study.best_params
+
+
+def nevergrad(case: Problem, budget: int, seed: int, size: int | None, name: str) -> Params:
+    """One of Nevergrad's optimisers, told that the function is noisy."""
+    import nevergrad as ng
+
+    def array(group: Params) -> Any:  # several times faster than a Scalar for each
+        low, high = np.array([(d[0], d[-1]) for d in group.values()], dtype=float).T
+        return ng.p.Array(init=(low + high) / 2, lower=low, upper=high)
+
+    def choice(group: Params) -> Any:  # the choices of one problem all have the same values
+        return ng.p.Choice(next(iter(group.values())), repetitions=len(group))
+
+    def decode(values: Any) -> Params:
+        return {
+            k: v
+            for (group, _), row in zip(parts, values, strict=True)
+            for k, v in zip(group, row, strict=True)
+        }
+
+    makers = array, lambda group: array(group).set_integer_casting(), choice
+    parts = [
+        (group, make(group)) for group, make in zip(by_kind(case), makers, strict=True) if group
+    ]
+    space = ng.p.Tuple(*(part for _, part in parts))
+    space.function.deterministic = False
+    space.random_state = np.random.RandomState(seed)
+    search, rng = ng.optimizers.registry[name](space, budget=budget), np.random.default_rng(seed)
+    for _ in range(budget):
+        asked = search.ask()
+        search.tell(asked, case.sample(decode(asked.value), rng))
+    return decode(search.provide_recommendation().value)
+
+
+METHODS: dict[str, Callable[[Problem, int, int, int | None], Params]] = {
+    "ours": ours,
+    "catcma": catcma,
+    "catcma-shared": partial(catcma, shared=True),
+    "tpe": tpe,
+    "ngopt": partial(nevergrad, name="NGOpt"),
+    "tbpsa": partial(nevergrad, name="TBPSA"),
+}
+
+
+def regrets(keys: list[Key], path: Path, seconds: float) -> dict[Key, float]:
+    """The regret of each run, from the cache or by running it until the time is up."""
+    path.touch()
+    known = {tuple(row[:4]): row[4] for row in map(json.loads, path.read_text().splitlines())}
+    deadline, build = time.monotonic() + seconds, cache(problem)
+    for key in keys:
+        if key not in known and time.monotonic() < deadline:
+            label, budget, name, instance = key
+            method, _, size = label.partition(":")
+            case = build(name, instance)
+            with warnings.catch_warnings(action="ignore"):
+                best = METHODS[method](case, budget, instance, int(size) if size else None)
+            known[key] = case.regret(best)
+            with path.open("a") as file:
+                print(json.dumps([*key, known[key]]), file=file)
+    return {key: known[key] for key in keys if key in known}
+
+
+def score(means: list[float]) -> float:
+    """The geometric mean over problems of (mean regret + 0.002)."""
+    return math.exp(np.log(np.add(means, 0.002)).mean())
+
+
+def compare(args: argparse.Namespace) -> None:
+    """Print mean regrets and scores, each method over the instances that it has finished."""
+    names = [make.__name__ for make in {"suite": SUITE, "ridges": RIDGES}[args.problems]]
+    instances = range(args.instances[0], args.instances[1] + 1)
+    keys = [(m, args.budget, n, i) for i in instances for m in args.methods for n in names]
+    found = regrets(keys, args.cache, args.seconds)
+    columns = []
+    for method in args.methods:
+        runs = np.array(
+            [[found.get((method, args.budget, n, i), np.nan) for n in names] for i in instances]
+        )
+        runs = runs[~np.isnan(runs).any(1)]
+        if len(runs):
+            draws = np.random.default_rng(0).choice(runs, (1000, len(runs))).mean(1)
+            spread = np.std([score(draw) for draw in draws])
+            figures = [*runs.mean(0), score(runs.mean(0)), spread, len(runs)]
+            columns.append([method, *(f"{figure:.3g}" for figure in figures)])
+    labels = [f"budget {args.budget}", *names, "score", "its std. error", "instances"]
+    for row in zip(labels, *columns, strict=True):
+        print(f"{row[0]:15}", *(f"{cell:>16}" for cell in row[1:]))
+    if len(found) < len(keys):
+        print(f"{len(keys) - len(found)} runs are left: run this again to go on.")
+
+
+def overhead(methods: list[str], budget: int) -> None:
+    """Print each method's time for an evaluation of a free function of mixed12's space."""
+    case, free = problem("mixed12", 1), lambda params, rng: params["x0"] + rng.random()
+    case.sample = free
+    for label in methods:
+        method, _, size = label.partition(":")
+        times = []
+        for seed in range(6):
+            start = time.perf_counter()
+            METHODS[method](case, budget, seed, int(size) if size else None)
+            times.append((time.perf_counter() - start) / budget * 1e6)
+        low, middle, high = np.percentile(times[1:], [0, 50, 100])  # the first run warms up
+        print(f"{label:16} {middle:8.1f} µs an evaluation ({low:.1f} to {high:.1f} in 5 runs)")
+
+
+def main() -> None:
+    """Run the comparison that the command line asks for."""
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--budget", type=int, default=5000)
+    parser.add_argument(
+        "--methods", nargs="+", default=["ours", "catcma", "catcma:96"], help=", ".join(METHODS)
+    )
+    parser.add_argument("--problems", choices=["suite", "ridges"], default="suite")
+    parser.add_argument(
+        "--instances", type=int, nargs=2, default=[1, 20], metavar=("FIRST", "LAST")
+    )
+    parser.add_argument("--cache", type=Path, default=Path("optimiser-runs.jsonl"))
+    parser.add_argument(
+        "--seconds", type=float, default=math.inf, help="start no run after this long"
+    )
+    parser.add_argument("--overhead", action="store_true", help="time the methods instead")
+    args = parser.parse_args()
+    if args.overhead:
+        overhead(args.methods, args.budget)
+    else:
+        compare(args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,226 @@
+"""The promises of `minimize`: its accounts, its result, stopping, resuming and back ends."""
+
+import json
+import math
+import pickle
+import time
+
+import numpy as np
+import pytest
+
+import parallel_la as la
+from tests.optimize.test_search import MIXED, mixed, tune
+from tests.support import ROOT, run_script
+
+
+def same(one, other):
+    return one.as_dict() == other.as_dict()
+
+
+class Recorded:
+    def __init__(self):
+        self.points, self.costs = [], []
+
+    def __call__(self, params, rng):
+        self.points.append(params)
+        self.costs.append(mixed(params, rng))
+        return self.costs[-1]
+
+
+def stop_at(step):
+    def callback(result):
+        if result.nit == step:
+            raise StopIteration
+
+    return callback
+
+
+@pytest.mark.parametrize("budget", [8, 37, 100, 1001])
+def test_nfev_is_true_and_fun_comes_from_fresh_evaluations(budget):
+    result = tune(f := Recorded(), MIXED, budget)
+    assert budget - result.members < len(f.costs) == result.nfev <= budget
+    fresh = [cost for point, cost in zip(f.points, f.costs, strict=True) if point == result.x]
+    assert len(set(fresh)) == len(fresh) >= 4  # each had a stream of its own
+    assert result["fun"] == pytest.approx(np.mean(fresh))
+    assert result.stderr == pytest.approx(np.std(fresh, ddof=1) / math.sqrt(len(fresh)))
+    assert result.success
+    assert result.history.cost[1] == pytest.approx(np.mean(f.costs[: result.members]))
+
+
+def test_values_are_plain_in_order_and_within_bounds():
+    tune(f := Recorded(), MIXED, 200, x0={"x": 1, "n": 1, "rate": 1e-6})
+    for point in f.points:
+        assert [(k, type(v)) for k, v in point.items()] == list(
+            zip(MIXED, [str, float, int, float], strict=True)
+        )
+        assert all(MIXED[k].low <= point[k] <= MIXED[k].high for k in ("x", "n", "rate"))
+
+
+def test_choices_may_be_any_objects():
+    space = {"f": la.Choice([min, max]), "of": la.Choice([[1, 5], [0, 2]]), "k": la.Integer(3, 3)}
+    result = tune(lambda p, rng: p["f"](p["of"]), space, 100)
+    assert result.x == {"f": min, "of": [0, 2], "k": 3}
+    assert pickle.loads(pickle.dumps(result)).x == result.x
+
+
+def test_maximize_mirrors_minimize():
+    low = tune(mixed, MIXED, 300)
+    high = la.maximize(lambda p, rng: -mixed(p, rng), MIXED, budget=300, seed=1, workers=1)
+    assert (high.x, high.fun, high.stderr) == (low.x, -low.fun, low.stderr)
+
+
+def test_workers_and_ranks_give_the_same_bits(tmp_path):
+    alone = tune(mixed, MIXED, 300)
+    assert same(la.minimize(mixed, MIXED, budget=300, seed=1, workers=3), alone)
+    source = """
+        import json, parallel_la as la
+        from mpi4py.MPI import COMM_WORLD as comm
+        from tests.optimize.test_minimize import MIXED, mixed, stop_at
+
+        def run(**options):
+            return la.minimize(mixed, MIXED, budget=300, seed=1, comm=comm, **options).as_dict()
+
+        results = comm.gather([run(), run(callback=stop_at(9) if comm.rank else None)])
+        if results:
+            print(json.dumps(results))
+    """
+    stopped = tune(mixed, MIXED, 300, callback=stop_at(9))
+    ranks = json.loads(run_script(tmp_path, source, ranks=2).stdout)
+    assert ranks == 2 * [[alone.as_dict(), stopped.as_dict()]]
+
+
+@pytest.mark.parametrize("step", [10, 36])  # in the search, and among the fresh evaluations
+def test_a_checkpoint_resumes_as_if_never_stopped(tmp_path, step):
+    f, path = Recorded(), tmp_path / "run"
+    paused = tune(f, MIXED, 300, checkpoint=path, callback=stop_at(step))
+    assert (paused.nit, paused.success) == (step, False)
+    assert same(tune(f, MIXED, 300, seed=None, checkpoint=path), whole := tune(mixed, MIXED, 300))
+    assert len(f.costs) == whole.nfev
+
+
+def test_a_finished_run_can_be_extended(tmp_path):
+    f, path = Recorded(), tmp_path / "run"
+    short = tune(f, MIXED, 60, x0={"n": 2})
+    longer = tune(f, MIXED, 3000, resume=short)
+    assert len(f.costs) == longer.nfev == 3000
+    assert mixed(longer.x) < 0.02 < mixed(short.x)
+    assert abs(longer.fun - mixed(longer.x)) < 4 * longer.stderr < 0.2
+
+    tune(mixed, MIXED, 60, x0={"n": 2}, checkpoint=path)
+    assert same(tune(mixed, MIXED, 3000, x0={"n": 2}, checkpoint=path), longer)
+    with pytest.raises(ValueError, match="already made 3000 calls"):
+        tune(mixed, MIXED, 500, resume=longer)
+
+
+def test_a_checkpoint_of_another_search_is_refused(tmp_path):
+    tune(mixed, MIXED, 40, checkpoint=(path := tmp_path / "run"))
+    with pytest.raises(la.CheckpointError, match="another problem"):
+        tune(mixed, MIXED | {"x": la.Real(0, 2)}, 40, checkpoint=path)
+    with pytest.raises(la.CheckpointError, match="another problem"):
+        la.maximize(mixed, MIXED, budget=40, workers=1, checkpoint=path)
+
+
+def test_a_search_that_ends_early_still_evaluates_its_answer():
+    result = tune(f := Recorded(), MIXED, 5000, callback=stop_at(20))
+    assert result.nit == 21 and result.nfev == len(f.costs)
+    assert f.points[-16:] == 16 * [result.x]
+    assert result.fun == pytest.approx(np.mean(f.costs[-16:]))
+    assert not result.success and "the callback" in result.message
+
+
+def test_the_time_limit_ends_a_search():
+    result = tune(lambda p, rng: time.sleep(0.01) or 1, MIXED, 5000, time_limit=0.3)
+    assert result.nfev <= 48 and result.fun == 1 and "the time limit" in result.message
+
+
+def test_ask_and_tell_end_where_minimize_does():
+    def flaky(params, rng):
+        return None if params["x"] > 0.7 else mixed(params, rng)
+
+    search = la.Optimizer(MIXED, budget=200, seed=1)
+    with search:
+        while not search.done:
+            search.tell([flaky(p, rng) for p, rng in zip(search.ask(), search.rngs(), strict=True)])
+        told, called = search.result(), tune(flaky, MIXED, 200, max_failures=200)
+        assert (told.x, told.fun, told.nfev) == (called.x, called.fun, called.nfev)
+        assert told.failures == called.failures > 0
+        with pytest.raises(RuntimeError, match="spent"):
+            search.ask()
+
+
+def test_an_error_names_the_parameters():
+    with pytest.raises(
+        la.PayoffError, match=r"(?s)params \{'mode': '.*ZeroDivisionError"
+    ) as caught:
+        tune(lambda p, rng: 1 / (p["mode"] != "c"), MIXED, 100)
+    assert caught.value.action["mode"] == "c"
+
+
+def test_a_function_that_always_fails_is_no_success():
+    result = tune(lambda p, rng: math.nan, MIXED, 40, max_failures=40)
+    assert not result.success and math.isnan(result.fun) and result.failures == 40
+
+
+def test_idle_cores_are_mentioned_and_do_not_change_members(monkeypatch, caplog):
+    from parallel_la.optimize import tuning
+
+    monkeypatch.setattr(tuning, "machine", type("Big", (), {"usable_cores": lambda: 30}))
+    assert la.minimize(mixed, MIXED, budget=40, seed=1).members == 4
+    assert "raise members to 32" in caplog.text
+
+
+def test_the_history_is_plotted(capsys):
+    from matplotlib import pyplot
+
+    result = tune(mixed, MIXED, 200, progress=True)
+    figure = result.plot()
+    figure.canvas.draw()
+    assert [ax.get_ylabel() for ax in figure.axes] == ["f", *MIXED]
+    assert figure.axes[2].lines[0].get_ydata()[-1] == result.x["x"]
+    assert "%|" in capsys.readouterr().err
+    pyplot.close(figure)
+
+
+@pytest.mark.parametrize(
+    "make, message",
+    [
+        (lambda: la.Real(2, 1), r"reversed; write Real\(1.0, 2.0\)"),
+        (lambda: la.Real(1, 1), r"empty.*Choice\(\[1.0\]\)"),
+        (lambda: la.Real(0, math.inf), "high must be finite"),
+        (lambda: la.Real(0, 1, log=True), "low above 0"),
+        (lambda: la.Integer(0.5, 3), "whole number"),
+        (lambda: la.Choice([]), "empty"),
+        (lambda: la.Choice("ab"), "takes a list"),
+        (lambda: tune(mixed, {}, 99), "empty"),
+        (lambda: tune(mixed, [(0, 1)], 99), "must be a dict"),
+        (
+            lambda: tune(mixed, {"x": (0, 1)}, 99),
+            r"Real\(0, 1\), Integer\(0, 1\) or Choice\(\[0, 1",
+        ),
+        (lambda: tune(mixed, {"x": ["a", "b"]}, 99), r"write Choice\(\['a', 'b'\]\)"),
+        (lambda: tune(mixed, MIXED, 7), "budget must be"),
+        (lambda: tune(mixed, MIXED, 99, members=6), "members=8"),
+        (lambda: tune(mixed, MIXED, 99, members=64), "at least 128"),
+        (lambda: tune(mixed, MIXED, 99, x0={"rte": 0.1}), "did you mean 'rate'"),
+        (lambda: tune(mixed, MIXED, 99, x0={"n": 31}), "from 1 to 30"),
+        (lambda: tune(mixed, MIXED, 99, x0={"mode": "d"}), "must be one of"),
+        (lambda: tune(lambda p: 0, MIXED, 99), r"function of \(params, rng\)"),
+    ],
+)
+def test_bad_input_is_refused_with_the_fix(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make()
+
+
+def test_the_simpy_example(tmp_path):
+    source = f"""
+        import runpy, numpy as np
+        example = runpy.run_path({str(ROOT / "examples/call_centre.py")!r}, run_name="__main__")
+        cost, rng = example["cost"], np.random.default_rng(0)
+        start = {{"agents": 10, "lines": 5, "hurry": 1.5, "order": "first come"}}
+        print(np.mean([cost(start, rng) for _ in range(30)]))
+    """
+    *lines, start = run_script(tmp_path, source).stdout.splitlines()
+    result = dict(line.strip().split(": ", 1) for line in lines)
+    assert result["success"] == "True"
+    assert float(result["fun"]) < 0.8 * float(start)

@@ -1,0 +1,130 @@
+"""What the search finds."""
+
+import math
+
+import numba
+import numpy as np
+import pytest
+
+import parallel_la as la
+from parallel_la.rules.search.draws import draw_normals, draw_strata
+
+MIXED = {
+    "mode": la.Choice(["a", "b", "c"]),
+    "x": la.Real(0, 1),
+    "n": la.Integer(1, 30),
+    "rate": la.Real(1e-6, 1, log=True),
+}
+
+
+def mixed(p, rng=None):
+    cost = 4 * (p["x"] - 0.3) ** 2 + abs(p["n"] - 22) / 10 + (math.log10(p["rate"]) + 4) ** 2 / 4
+    return cost + (p["mode"] != "b") + (0.2 * rng.normal() * (1 + p["x"]) if rng else 0)
+
+
+def reals(count, low=0, high=1):
+    return {i: la.Real(low, high) for i in range(count)}
+
+
+def vector(p):
+    return np.fromiter(p.values(), float)
+
+
+def tune(f, space, budget, seed=1, **options):
+    return la.minimize(f, space, budget=budget, seed=seed, workers=1, **options)
+
+
+@pytest.mark.parametrize("scale, shift", [(1, 0), (1e-12, 0), (1e12, 0), (1, 1e12), (1e-3, -1e6)])
+def test_costs_may_have_any_units(scale, shift):
+    result = tune(lambda p, rng: shift + scale * mixed(p, rng), MIXED, 2000)
+    assert mixed(result.x) < 0.02
+    assert abs(result.fun - shift - scale * mixed(result.x)) < 4 * result.stderr < scale * 0.3
+
+
+def test_a_few_dozen_calls_beat_the_start():
+    start = mixed({"mode": "a", "x": 0.5, "n": 15, "rate": 1e-3})
+    assert np.mean([mixed(tune(mixed, MIXED, 48, seed).x) for seed in range(10)]) < start / 2
+
+
+def test_a_constant_cost_leaves_the_start_alone():
+    x0 = {"mode": "c", "x": 0.9, "n": 3, "rate": 0.01}
+    result = tune(lambda p, rng: 0.1, MIXED, 300, x0=x0)
+    assert result.x == pytest.approx(x0)
+    assert (result.fun, result.stderr, result.success) == (0.1, 0, True)
+    assert max(result.settled.values()) < 0.7
+
+
+def test_without_noise_the_answer_is_precise():
+    result = tune(lambda p, rng: ((vector(p) - 0.7) ** 2).sum(), reals(3), 2000)
+    assert vector(result.x) == pytest.approx(0.7, abs=1e-5)
+    assert min(result.settled.values()) > 0.99
+
+
+def test_an_optimum_on_the_bounds():
+    space = {"x": la.Real(-1, 2), "y": la.Real(0, 1), "n": la.Integer(1, 1000, log=True)}
+    x = tune(lambda p, rng: p["x"] + (p["y"] - 0.4) ** 2 - math.log(p["n"]), space, 1000).x
+    assert x == pytest.approx({"x": -1, "y": 0.4, "n": 1000}, abs=0.01)
+
+
+@pytest.mark.parametrize("call, outlier", [(0, 1e300), (500, 1e12), (500, -1e12), (3, 2000)])
+def test_one_huge_outlier_does_no_harm(call, outlier):
+    calls = iter(range(2000))
+    result = tune(lambda p, rng: outlier if next(calls) == call else mixed(p, rng), MIXED, 2000)
+    assert mixed(result.x) < 0.02
+
+
+def test_a_rare_loss_counts_at_its_value():
+    def cost(p, rng):  # the median is least at 0, and the mean at 0.79
+        return p["x"] + 100 * (rng.random() < 0.06 * math.exp(-4 * p["x"]))
+
+    assert np.mean([tune(cost, {"x": la.Real(0, 1)}, 5000, seed).x["x"] for seed in range(5)]) > 0.6
+
+
+def test_it_follows_a_narrow_ridge():
+    def cost(p, rng):
+        return 1e4 * (p[0] + p[1] - 2 * p[2]) ** 2 + 1e4 * (p[0] - p[1]) ** 2 + (p[2] - 0.9) ** 2
+
+    assert vector(tune(cost, reals(3), 3000).x) == pytest.approx(0.9, abs=0.01)
+
+
+@pytest.mark.parametrize("wall", ["penalty", "failure"])
+def test_it_goes_close_to_a_wall(wall):
+    def cost(p, rng):
+        if sum(p.values()) > 1.2:
+            return 1e9 if wall == "penalty" else math.inf
+        return -math.log1p(p[0]) - 2 * math.log1p(p[1]) - 2 * math.log1p(p[2])
+
+    result = tune(cost, reals(3), 2000, max_failures=2000)
+    assert cost(result.x, None) < -4 * math.log(1.6) + 0.05
+    assert (result.failures > 0) == (wall == "failure")
+
+
+def test_more_parameters_than_one_block_holds():
+    centre = np.linspace(0.1, 0.9, 101)
+    result = tune(lambda p, rng: ((vector(p) - centre) ** 2).sum(), reals(101), 5000)
+    assert abs(vector(result.x) - centre).max() < 0.1
+
+
+def test_one_choice_alone():
+    space = {"arm": la.Choice(range(20))}
+    result = tune(lambda p, rng: rng.normal(size=20)[p["arm"]] - (p["arm"] == 13), space, 2000)
+    assert result.x == {"arm": 13}
+    assert result.settled["arm"] > 0.9
+
+
+def test_the_draws_are_normal_orthogonal_and_stratified():
+    @numba.njit
+    def draw(z, u, key):
+        draw_normals(z, key)
+        draw_strata(u, key)
+
+    rows, firsts, z, u = [], [], np.zeros((4, 3)), np.zeros(16)
+    for key in np.random.default_rng(0).integers(2**63, size=400, dtype=np.uint64):
+        draw(z, u, key)
+        assert np.triu(z[:3] @ z[:3].T, 1) == pytest.approx(0, abs=1e-9)
+        assert sorted((16 * u).astype(int)) == list(range(16))
+        assert (np.sort((4 * u).astype(int).reshape(4, 4)) == range(4)).all()
+        rows += z.tolist()
+        firsts.append(u[0])
+    assert np.cov(np.transpose(rows)) == pytest.approx(np.eye(3), abs=0.15)
+    assert np.histogram(firsts, 8, (0, 1))[0] == pytest.approx(50, abs=27)
