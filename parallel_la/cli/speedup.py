@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seconds", type=float, help="of each timing (default: 0.2)")
     add("--seeds", type=int, help="runs that count the steps to converge (default: 400)")
     add("--threshold", type=float, help="their stopping test (default: 0.99)")
-    add("--patience", type=float, metavar="SECONDS", help="for all of them (default: 10)")
+    add("--patience", type=float, metavar="SECONDS", help="for all of them (default: 20)")
     add(
         "--output",
         default="speedup",

@@ -24,7 +24,7 @@ _COLOURS, _MARKERS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7"), "osD^"
 def speedups(report: SpeedupReport) -> Figure:
     """The three things that "speedup" can mean, side by side."""
     plan, size = report.plan, report.plan.members[-1]
-    figure, (steps, strong, papers) = _figure(report, 1, 3, (12, 4.4))
+    figure, (steps, strong, papers) = _figure(report, 1, 3, (12, 4.6))
     _frame(steps, "Fewer steps from more members", "members", "times fewer steps to converge")
     _frame(strong, "Less time from more workers", f"workers, for {size} members", "times faster")
     _frame(papers, "Both: a worker for each member", "workers = members", "times sooner converged")
@@ -41,7 +41,8 @@ def speedups(report: SpeedupReport) -> Figure:
             _measured(papers, plan.workers, ratios, **style)
     if report.steps:
         ratios = [report.fewer_steps(n) for n in plan.sizes]
-        _measured(steps, plan.sizes, ratios, color=_INK, label=f"{len(report.steps[1])} seeds")
+        _measured(steps, plan.sizes, ratios, color=_INK)
+        steps.set_xlabel(f"members (means of {len(report.steps[1])} seeds)")
     else:
         for axes in (steps, papers):
             axes.text(0.5, 0.2, "steps were not counted", ha="center", transform=axes.transAxes)
@@ -54,8 +55,8 @@ def speedups(report: SpeedupReport) -> Figure:
             axes.annotate(
                 f"{words.number(y)}×", (x, y), color=last.get_color(), weight="bold", **at
             )
-    for axes in (steps, strong):
-        axes.legend(frameon=False, loc="upper left", fontsize=9)
+    handles, labels = strong.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper center", ncols=6, frameon=False)
     return figure
 
 

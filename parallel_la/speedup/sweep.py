@@ -37,7 +37,7 @@ def measure_speedup(
     seconds: float = 0.2,
     seeds: int = 400,
     threshold: float = 0.99,
-    patience: float = 10.0,
+    patience: float = 20.0,
     context: Callable[..., Any] | None = None,
     shared_context: bool = True,
     comm: Any = None,
@@ -64,7 +64,7 @@ def measure_speedup(
         Each pair is timed with a member for each worker. All else uses the first of each.
     repeats, seconds : default 5, 0.2
         How often each case is timed, and for about how long each time.
-    seeds, threshold, patience : default 400, 0.99, 10 seconds
+    seeds, threshold, patience : default 400, 0.99, 20 seconds
         The runs over which steps to converge are averaged, their stopping test, and about how long
         they may take in all. With 0 seeds steps are not counted.
     comm : default all ranks under an MPI launcher, and otherwise none
