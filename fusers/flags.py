@@ -33,7 +33,8 @@ SLEEPER, PAUSE, SLOW = 1, 2, 4
 SHIFT = 3
 HALTED = -1
 
-_SPINS, _YIELDS = 2000, 8
+_SPINS = 2048
+_YIELD_EVERY = 128  # spins, in case the worker that is awaited has been put on the same core
 _NAP_US = 4000  # the longest sleep without a futex
 _TIMEOUT_NS = 50_000_000  # the longest sleep on a futex, in case its waker was killed
 _FUTEX_WAIT, _FUTEX_WAKE, _ALL = 0, 1, 2**31 - 1  # not FUTEX_PRIVATE: the word is shared
@@ -110,8 +111,8 @@ def wait(how: Waiter, flag: int, step: int) -> int:
         tries += 1
         if tries <= how.spins:
             relax()
-        elif how.spins and tries <= how.spins + _YIELDS:
-            call_c(how.sched_yield)
+            if tries % _YIELD_EVERY == 0:
+                call_c(how.sched_yield)
         elif not how.futex:
             naps = tries - how.spins  # each nap is a small part of the time waited so far
             call_c(how.usleep, min(10 + naps * naps // 4, _NAP_US))

@@ -1,5 +1,6 @@
 """Keeping compiled code on disk."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -61,7 +62,12 @@ class Cache(caching.FunctionCache):
         self._select(target_context.codegen())
         # The stock method first loads all that the compiler knows, which takes half a second.
         rtsys.initialize(target_context)
-        found = self._load_overload(sig, target_context)
+        try:
+            found = self._load_overload(sig, target_context)
+        except Exception:  # numba does not sync its files, so a power cut can leave them damaged
+            found = None
+            with contextlib.suppress(OSError):
+                self.flush()
         if found is None:
             announce()
         return found
@@ -69,5 +75,5 @@ class Cache(caching.FunctionCache):
     def save_overload(self, sig: Any, data: Any) -> None:
         try:
             super().save_overload(sig, data)
-        except OSError as error:  # a full disk need not stop the run
+        except Exception as error:  # a full disk, or a damaged index, need not stop the run
             logging.getLogger("parallel_la").info("compiled code was not cached: %s", error)

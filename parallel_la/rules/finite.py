@@ -29,6 +29,20 @@ def total(values: Floats, count: int) -> float:
 
 
 @compiled
+def take_distribution(given: Any, p: Floats) -> float:
+    """Copy the probabilities that a user's function gave. Returns the largest, or -1 if invalid."""
+    if len(given) != len(p):
+        return -1.0
+    best = 0.0
+    for i in range(len(p)):
+        if not given[i] >= -1e-9:
+            return -1.0
+        p[i] = flush(given[i])
+        best = max(best, p[i])
+    return best if abs(total(p, len(p)) - 1) < 1e-6 else -1.0
+
+
+@compiled
 def accumulate(p: Floats, cumulative: Floats) -> None:
     running = 0.0
     for i in range(len(cumulative)):

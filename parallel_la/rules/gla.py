@@ -14,7 +14,7 @@ from fusers.sums import add
 from parallel_la import checks
 from parallel_la.rule import Actions, Part, Player, Plays, Rule, member_key
 from parallel_la.rules import langevin
-from parallel_la.rules.finite import accumulate, search
+from parallel_la.rules.finite import accumulate, search, take_distribution
 from parallel_la.rules.langevin import BOUND, NOISE, PULL, RATE, move, softmax
 from parallel_la.streams import uniform
 
@@ -102,13 +102,16 @@ def _own_kernels(function: Any, gradient: Any) -> tuple[Callable[..., None], Cal
 
     @allocating
     def generate(x: Floats, u: Floats, p: Floats) -> None:
-        p[:] = np.asarray(function(x, u))
-        if not (p.min() >= 0 and abs(p.sum() - 1) < 1e-6):
+        if take_distribution(function(x, u), p) < 0:
             raise ValueError("the generating function must return probabilities that sum to 1")
 
     @allocating
     def given(x: Floats, u: Floats, p: Floats, chosen: int, out: Floats) -> None:
-        out[:] = np.asarray(gradient(x, u, chosen))
+        slopes = gradient(x, u, chosen)
+        if len(slopes) != len(u):
+            raise ValueError("the gradient must have one entry for each parameter")
+        for i in range(len(u)):
+            out[i] = slopes[i]
 
     @allocating
     def by_differences(x: Floats, u: Floats, p: Floats, chosen: int, out: Floats) -> None:

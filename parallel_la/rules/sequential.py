@@ -16,9 +16,7 @@ from fusers.sums import add
 from parallel_la import checks
 from parallel_la.payoffs import require_arguments
 from parallel_la.rule import Part, Plays
-from parallel_la.rules.finite import FiniteRule, flush
-
-_ROUNDING = 1e-9
+from parallel_la.rules.finite import FiniteRule, take_distribution
 
 
 @functools.cache
@@ -36,13 +34,12 @@ def _kernels(update: Any, generating: Any) -> tuple[Callable[..., None], Callabl
 
     def apply(part: Part, plays: Plays) -> float:
         p, own = part.state[: len(part.values)], part.state[len(part.state) - len(part.sums) :]
-        own += part.params[0] * part.totals
-        p[:] = generate(own)
-        if not (p.min() >= -_ROUNDING and abs(p.sum() - 1) < 1e-6):
+        for i in range(len(own)):
+            own[i] += part.params[0] * part.totals[i]
+        best = take_distribution(generate(own), p)
+        if best < 0:
             raise ValueError("the probabilities are no longer a distribution; lower the rate")
-        for i in range(len(p)):
-            p[i] = flush(p[i])
-        return p.max()
+        return best
 
     return contribute, apply
 
