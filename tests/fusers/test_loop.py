@@ -1,0 +1,79 @@
+"""The fusers with no automaton in sight."""
+
+import contextlib
+import mmap
+
+import numpy as np
+import pytest
+
+from fusers import board, flags, machine
+from fusers.backend import Local
+from fusers.job import Order
+from fusers.pool import Pool
+from tests.fusers.counter import RECORD, START, Counter, Fenced
+
+
+def count_to(rounds, backend, job):
+    """The faults on the way, and the last snapshot."""
+    with contextlib.closing(backend):
+        backend.start(job, START)
+        faults = []
+        while backend.board.step < rounds and not faults:
+            faults = backend.run(Order(rounds, seconds=0.5)).faults
+        return faults, backend.board.snapshot()
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize(
+    ("crowded", "fan_in", "exclusive"), [(False, 2, False), (False, 1, True), (True, 2, False)]
+)
+def test_a_million_rounds_with_no_torn_or_stale_read(crowded, fan_in, exclusive):
+    workers = machine.usable_cores() + 1 if crowded else 2
+    pool = Pool(workers, fan_in, exclusive, None)
+    faults, last = count_to(10**6, pool, Counter(workers + 1))
+    assert faults == []
+    assert last.record.tolist() == [10**6 * (i + 1) for i in range(RECORD)]
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_waiting_without_a_futex_as_on_macos(monkeypatch, workers):
+    monkeypatch.setattr(flags, "futex_call", lambda: 0)
+    faults, last = count_to(3000, Pool(workers, 1, False, None), Counter(5))
+    assert (faults, last.record[0]) == ([], 3000)
+
+
+@pytest.mark.parametrize(
+    ("exclusive", "fence_reads", "writer", "allowed"),
+    [
+        pytest.param(False, False, 0, True, id="only worker 0 writes the state"),
+        pytest.param(False, False, 1, False, id="control: worker 0 does write it"),
+        pytest.param(True, True, 0, True, id="no cell has two readers in exclusive mode"),
+        pytest.param(False, True, 0, False, id="control: in concurrent mode one has"),
+    ],
+)
+def test_who_touches_what(monkeypatch, exclusive, fence_reads, writer, allowed):
+    monkeypatch.setattr(board, "ALIGN", mmap.PAGESIZE // 8)
+    monkeypatch.setattr(flags, "futex_call", lambda: 0)  # a sleeper marks the flag it sleeps on
+    job, workers = Fenced(9), 4 if allowed else 2
+    job.plan = board.Plan(job.shape, range(9), workers, 2, exclusive, spin=False)
+    job.writer, job.fence_reads = writer, fence_reads
+    faults, last = count_to(500, Pool(workers, 2, exclusive, None), job)
+    if allowed:
+        assert (faults, last.step) == ([], 500)
+    else:
+        assert "SIGSEGV" in faults[0].text
+
+
+@pytest.mark.parametrize("rounds", [1, 510, 511, 512, 1023, 40_000])
+def test_the_trail_is_bounded_even_and_true(rounds):
+    _, last = count_to(rounds, Local(), Counter(1))
+    assert len(last.past_steps) == min(rounds + 1, 511)
+    assert last.past_steps[0] == 0
+    assert np.diff([*last.past_steps, rounds]).max() <= max(2 * rounds / 511, 1)
+    assert np.array_equal(last.past_records[:, 0], last.past_steps)
+
+
+@pytest.mark.parametrize("fan_in", [1, 2, 3, 64])
+def test_every_node_but_the_root_has_one_parent(fan_in):
+    edges = [(node, child) for node in range(20) for child in board.children(node, 20, fan_in)]
+    assert edges == [(board.parent(child, fan_in), child) for child in range(1, 20)]

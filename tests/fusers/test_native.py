@@ -1,0 +1,60 @@
+import shutil
+
+import numba
+import numpy as np
+import pytest
+
+import parallel_la as la
+from fusers.native import Floats, Struct
+from tests.support import ROOT, run_script
+
+BIG = np.linspace(0, 1, 200_000)  # numba refers to so large an array by its address
+
+
+def test_a_cached_function_is_recompiled_when_its_callee_changes(tmp_path):
+    shutil.copytree(ROOT / "fusers", tmp_path / "fusers", ignore=shutil.ignore_patterns("*.nb?"))
+    (tmp_path / "fusers/caller.py").write_text(
+        "from fusers.callee import value\ndef call(): return value()"
+    )
+    script = """
+        from fusers import caller, native
+        print(native.Prototype(int).entry(caller.call)())
+    """
+
+    def run(value=None):
+        if value:
+            (tmp_path / "fusers/callee.py").write_text(
+                f"from fusers.native import compiled\n@compiled\ndef value(): return {value}"
+            )
+        done = run_script(tmp_path, script)
+        return int(done.stdout), "compiling" in done.stderr
+
+    assert [run(1), run(), run(22)] == [(1, True), (1, False), (22, True)]
+
+
+def test_workers_run_the_code_that_the_caller_compiled():
+    rewards = np.array([0.9, 0.1])
+    payoff = numba.njit(lambda action, rng: rng.random() < rewards[action])
+    before = la.learn(la.RewardInaction(2), payoff, members=4, workers=1, seed=1)
+    rewards[:] = 0.1, 0.9  # numba froze the old values, and a worker that compiled would not have
+    after = la.learn(la.RewardInaction(2), payoff, members=4, workers=2, seed=1)
+    assert np.array_equal(before.state, after.state)
+
+
+def test_workers_compile_code_that_cannot_be_moved():
+    payoff = numba.njit(lambda action, rng: BIG[action * 150_000 + rng.integers(0, 1000)])
+    one, two = (
+        la.learn(la.RewardInaction(2), payoff, members=4, workers=workers, seed=1)
+        for workers in (1, 2)
+    )
+    assert one.action == 1
+    assert np.array_equal(one.state, two.state)
+
+
+def test_a_struct_refuses_an_array_that_compiled_code_would_misread():
+    class Holder(Struct):
+        values: Floats
+
+    for wrong in np.zeros(4, int), np.zeros(4)[::2], np.zeros((2, 2)):
+        with pytest.raises(TypeError, match="contiguous 1-d array of float64"):
+            Holder(values=wrong)
