@@ -173,6 +173,7 @@ class Driver:
             return None
         # This compiles the problem, so that workers and other ranks find its code in the cache.
         record = self.viewer.first_record()
+        engine.LOOK.entry(engine.look)  # so that an error need not wait for the compiler
         if self._checkpoint and (held := self._checkpoint.held):
             return held.snapshot, held.failures, True
         return Snapshot(0, record, np.zeros(1, np.int64), record[None]), 0, bool(self._checkpoint)

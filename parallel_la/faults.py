@@ -1,5 +1,6 @@
 """What a module does about a fault: replay the step, write the call off, or raise."""
 
+import logging
 import math
 import reprlib
 from collections import Counter
@@ -65,6 +66,9 @@ class Ledger:
                 raise fault.error
             cap = CRASHES_IN_A_STEP if fault.call == NO_CALL else CRASHES_IN_A_CALL
             if fault.kind == "crash" and self._crashes[fault.call] < cap:
+                logging.getLogger("parallel_la").warning(
+                    "parallel-la: %s %s; replaying step %d", fault.where, fault.text, self._step
+                )
                 continue
             what = _what_happened(fault, cap)
             if fault.call == NO_CALL:

@@ -55,7 +55,8 @@ class Module:
     shared_context : default True
         Whether all members of a step see one context, as in the papers, or each draws its own.
     checkpoint
-        A file to save to and resume from.
+        A file to save to and resume from. It knows the automaton, `members` and the seed, but not
+        the payoff's code: delete it if you change what the payoff means.
     timeout : default none
         The seconds that one call of the payoff may take.
     max_failures : default 0

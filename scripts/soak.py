@@ -12,6 +12,7 @@ import argparse
 import contextlib
 import itertools
 import json
+import logging
 import os
 import random
 import shutil
@@ -269,6 +270,7 @@ def main():
     parser.add_argument("-s", "--seed", type=int, default=0, help="the first round (default 0)")
     parser.add_argument("--call", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    logging.getLogger("parallel_la").setLevel(logging.ERROR)  # or each kill would get a line
     if options.call:
         found = globals()[options.call[0]](*options.call[1:])
         if launcher.world().rank == 0:

@@ -85,7 +85,7 @@ def test_ask_and_tell_resume(path):
         ({"seed": 1}, r"seed \(0 and 1\)"),
         ({"members": 5}, r"members \(4 and 5\)"),
         ({"automaton": la.RewardInaction(5, rate=0.002)}, "automaton"),
-        ({"automaton": la.RewardInaction([0, 1, 2, 4, 3], rate=0.001)}, "automaton"),
+        ({"automaton": la.RewardInaction(list("abcde"), 0.001), "payoff": max}, "automaton"),
         ({"automaton": la.Pursuit(5, rate=0.001)}, "automaton"),
         ({"payoff": la.RewardProbabilities([0.5] * 5)}, "environment"),
     ],

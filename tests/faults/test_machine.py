@@ -100,6 +100,22 @@ def test_ranks_compile_at_once_from_a_read_only_install(tmp_path):
     assert list((tmp_path / "cache").rglob("*.nbc"))
 
 
+def test_a_damaged_cache_is_compiled_anew(tmp_path):
+    source = """
+        from fusers import sums
+        from fusers.native import Floats, IntRows, Prototype
+
+        Prototype(None, IntRows, IntRows).entry(sums.merge)
+        Prototype(None, IntRows, Floats).entry(sums.evaluate)
+    """
+    support.run_script(tmp_path, source, NUMBA_CACHE_DIR=str(tmp_path))
+    (index,), (data,) = tmp_path.rglob("*merge*.nbi"), tmp_path.rglob("*evaluate*.nbc")
+    index.write_bytes(b"")  # numba does not flush its files, so a power cut leaves them so
+    data.write_bytes(data.read_bytes()[:100])
+    support.run_script(tmp_path, source, NUMBA_CACHE_DIR=str(tmp_path))
+    assert index.stat().st_size > 0 and data.stat().st_size > 100
+
+
 def test_the_default_number_of_workers_respects_an_affinity_mask():
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})

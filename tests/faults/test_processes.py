@@ -27,12 +27,13 @@ from tests.faults.tools import (
 )
 
 
-def test_a_crash_is_replayed_and_a_play_that_keeps_crashing_is_named(payoff):
+def test_a_crash_is_replayed_and_a_play_that_keeps_crashing_is_named(payoff, caplog):
     with la.Module(AUTOMATON, payoff, workers=2, **PROBLEM) as module:
         payoff.say("if action == 3 and once(): os._exit(0)")
         assert_same(module.run(50, None), reference(50))
         workers_of(module)[0].terminate()  # while it is idle
         assert_same(module.run(60, None), reference(60))
+        assert "worker 0 was killed by SIGTERM; replaying step 50" in caplog.text
 
         with la.Module(AUTOMATON, graded, workers=1, **PROBLEM) as twin:
             twin.run(60, None)

@@ -97,7 +97,7 @@ def test_a_compiled_payoff_that_raises():
         return 0.5
 
     with pytest.raises(la.PayoffError, match=r"(?s)action 3.*ValueError: no threes"):
-        reference(100, compiled)
+        la.learn(AUTOMATON, compiled, workers=2, **PROBLEM)
 
 
 def test_a_source_of_contexts_or_a_callback_that_raises():
