@@ -80,6 +80,9 @@ def test_held_out_runs_never_move_the_fit():
     assert {layout.workers for layout, cost in held_out if cost == 1e-6} == {2, 4, 8, 16, 32, 64}
     report = made_up(step=lambda *run: true_step(*run) * (2 if run in held_out else 1))
     assert report.model == made_up().model
+    fitted = [t for t in report.trials if t not in report.held_out]
+    spoilt = [dataclasses.replace(t, phases=dict.fromkeys(PHASES, 1.0)) for t in report.held_out]
+    assert dataclasses.replace(report, trials=fitted + 9 * spoilt).model == report.model
     assert [report.model.error(t) for t in report.held_out] == pytest.approx([-0.5] * len(held_out))
 
 
