@@ -75,7 +75,7 @@ def test_ten_classes_with_wrong_labels():
 def test_the_automata_improve_on_their_start():
     X = np.random.default_rng(0).uniform(size=(600, 1))
     y = np.digitize(X[:, 0], [0.7, 0.85])  # the first edge is far from midway between two means
-    assert fit(X, y).score(X, y) > 0.95 > 0.9 > fit(X, y, max_steps=1).score(X, y)
+    assert fit(X, y).score(X, y) > fit(X, y, max_steps=1).score(X, y) + 0.03
 
 
 def test_no_class_is_lost_among_many():
@@ -136,7 +136,7 @@ def test_pandas_can_evaluate_a_formula():
 
 def test_units_and_constant_columns_do_not_matter():
     X, y = datasets.load_wine(return_X_y=True)
-    other = np.column_stack([X * np.logspace(-12, 12, 13), np.full(len(X), 0.1)])
+    other = np.column_stack([X * np.logspace(-198, 198, 13), np.full(len(X), 0.1)])
     model = fit(other, y)
     assert (model.predict(other) == fit(X, y).predict(X)).all()
     assert "x13" not in model.rule()

@@ -54,10 +54,11 @@ def standardised(table: Floats, *, bends: bool = False) -> Inputs:
             if np.unique(values).size > 2
         ]
     values = _values(terms, table)
-    scaler = StandardScaler().fit(values)
+    peak = np.where(values.any(axis=0), np.abs(values).max(axis=0), 1)  # squares must not overflow
+    scaler = StandardScaler().fit(values / peak)
     sizes = np.array([1.0 if term.bend is None else _BEND_SCALE for term in terms])
     sizes[np.ptp(values, axis=0) == 0] = 0
-    return Inputs(terms, scaler.mean_, scaler.scale_, np.diag(sizes))
+    return Inputs(terms, scaler.mean_ * peak, scaler.scale_ * peak, np.diag(sizes))
 
 
 def decorrelated(table: Floats, labels: Labels, *, bends: bool) -> Inputs:
