@@ -195,7 +195,7 @@ class Or(Layer):
         return np.ones((1, inputs))
 
     def forward(self, weights: FloatRows, x: FloatRows) -> FloatRows:
-        return x.any(axis=1, keepdims=True).astype(np.float64)
+        return np.asarray(x.any(axis=1, keepdims=True), np.float64)
 
 
 class GLAUnits(Layer):
