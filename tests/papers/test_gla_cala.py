@@ -1,10 +1,14 @@
 """GLA and CALA against the simulated figures."""
 
+import functools
+
 import pytest
 
 import parallel_la as la
 from scripts.reproduction import problems
 from tests.papers.harness import assert_mean
+
+cala = functools.cache(problems.cala)
 
 
 @pytest.mark.parametrize(("members", "expected"), problems.SIMULATED_GLA.items())
@@ -24,10 +28,10 @@ def test_a_gla_whose_pull_overshoots_fails_only_once_it_diverges():
 
 @pytest.mark.parametrize(("members", "expected"), problems.SIMULATED_CALA.items())
 def test_cala_steps(members, expected):
-    assert_mean(problems.cala(members, 30)[0], expected)
+    assert_mean(cala(members, 30)[0], expected)
 
 
-@pytest.mark.parametrize("experiment", [problems.gla, problems.cala])
+@pytest.mark.parametrize("experiment", [problems.gla, cala])
 def test_sixteen_members_take_a_fourteenth_of_the_steps(experiment):
     (slow, arrived), (fast, arrived_too) = experiment(1, 30), experiment(16, 30)
     assert arrived.all() and arrived_too.all()

@@ -26,7 +26,7 @@ def test_table_one(noise):
 
 @pytest.mark.parametrize("noise", iris.TABLE_I)
 def test_raw_features(noise):
-    """Four members stand in for one, which takes twice the time for the same plays."""
+    """To save time, four members with a pattern each stand in for one."""
     results = iris.train(4, 10, noise, iris.TABLE_I[noise][0] // 4, iris.RAW, shared=False)
     errors = [iris.sampled_error(result.state, iris.RAW) for result in results]
     assert_mean(errors, iris.SIMULATED_RAW_ERROR[noise])

@@ -1,0 +1,41 @@
+"""Run the experiments of both papers, and rewrite the tables and figures of docs/papers.md.
+
+    python scripts/papers.py                # all of them, in a few minutes on one core
+    python scripts/papers.py game pla       # only these
+
+Each table stands in the page between the comments <!-- name --> and <!-- end -->.
+"""
+
+import argparse
+import re
+import time
+from pathlib import Path
+
+from reproduction.sections import SECTIONS
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+
+
+def main() -> None:
+    """Run the sections named on the command line."""
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}")
+    names = parser.parse_args().sections or list(SECTIONS)
+    if unknown := [name for name in names if name not in SECTIONS]:
+        parser.error(f"there is no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
+
+    page = DOCS / "papers.md"
+    for name in names:
+        began = time.process_time()
+        table = SECTIONS[name](DOCS / "figures")
+        print(f"{name} ({time.process_time() - began:.0f} s of CPU)\n\n{table}\n", flush=True)
+        before, after = re.split(
+            f"(?s)<!-- {name} -->.*?<!-- end -->", page.read_text(encoding="utf-8")
+        )
+        page.write_text(f"{before}<!-- {name} -->\n{table}\n<!-- end -->{after}", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

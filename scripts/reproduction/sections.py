@@ -1,0 +1,207 @@
+"""The sections of docs/papers.md. Each runs an experiment, saves its figure and returns a table."""
+
+import timeit
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from parallel_la import plots, theory
+
+from . import iris, problems
+
+
+def _table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def _mean(sample, digits=0):
+    """The mean and its standard error."""
+    error = np.std(sample, ddof=1) / np.sqrt(len(sample))
+    return f"{np.mean(sample):.{digits}f} ± {error:.{digits}f}"
+
+
+def _panels(count):
+    figure = Figure(figsize=(5 * count, 3.6), layout="constrained")
+    return figure, figure.subplots(1, count, sharey=True)
+
+
+_SPEEDUP = ["n", "steps", "simulated", "speedup", "right"]
+
+
+def _speedup(experiment, simulated, runs, **settings):
+    """Yield the rows under _SPEEDUP."""
+    for members, expected in simulated.items():
+        steps, right = experiment(members, runs, **settings)
+        if members == 1:
+            alone = steps.mean()
+        mean = _mean(steps, digits=int(steps.mean() < 1000))
+        yield members, mean, expected or "–", f"{alone / steps.mean():.1f}", f"{right.mean():.3f}"
+
+
+def five_actions(figures):
+    rows = [
+        (rate, *row)
+        for rate, simulated in problems.SIMULATED_REWARD_INACTION.items()
+        for row in _speedup(problems.reward_inaction, simulated, 1000, rate=rate)
+    ]
+    return _table(["rate", *_SPEEDUP], rows)
+
+
+def ode(figures):
+    figure, axes = _panels(2)
+    rows = []
+    for members, ax in zip((1, 16), axes, strict=True):
+        times, paths = problems.trajectories(members, 200)
+        mean, exact = paths.mean(axis=0), theory.ode_trajectory(problems.REWARDS, times=times)
+        steps = times / (members * 0.001)
+        ax.plot(steps, mean, lw=3, alpha=0.6, label=[f"reward {d}" for d in problems.REWARDS])
+        ax.plot(steps, exact, "k--", lw=0.8)[0].set_label("ODE")
+        ax.set(title=f"n = {members}", xlabel="step")
+        rows.append((members, f"{steps[-1]:.0f}", f"{np.abs(mean - exact).max():.3f}"))
+    axes[0].set(ylabel="mean probability")
+    axes[1].legend()
+    figure.savefig(figures / "papers-ode.png")
+    return _table(["n", "steps to τ = 60", "largest gap from the ODE"], rows)
+
+
+def safe_rate(figures):
+    rows = []
+    for accuracy in (0.95, 0.99):
+        rate = theory.safe_rate(problems.REWARDS, accuracy)
+        members = theory.smallest_module(problems.REWARDS, 1, accuracy)
+        steps, right = problems.reward_inaction(members, 1000, 1 / members)
+        rows.append((accuracy, f"{rate:.5f}", members, _mean(steps, 1), f"{right.mean():.3f}"))
+    return _table(["accuracy", "safe rate", "smallest n for λ = 1", "steps", "right"], rows)
+
+
+def pursuit(figures):
+    return _table(_SPEEDUP, _speedup(problems.pursuit, problems.SIMULATED_PURSUIT, 1000))
+
+
+def one_step(figures):
+    rows = [
+        (members, f"{problems.pursuit(members, 2000, 1 / members)[1].mean():.3f}", simulated)
+        for members, simulated in problems.SIMULATED_ONE_STEP.items()
+    ]
+    return _table(["n", "right after one step", "simulated"], rows)
+
+
+def game(figures):
+    return _table(_SPEEDUP, _speedup(problems.game, problems.SIMULATED_GAME, 1000))
+
+
+def pla(figures):
+    hot, mild = {"noise": (10, 0.01), "plays": 3_000_000}, {"noise": (0.35, 0.1), "plays": 300_000}
+    softmax = mild | {"bound": 1.5, "logistic": False}
+    trapped = problems.escaped(problems.trapped(1, 1000))
+    rows = [("L_R-I", "–", "–", 1, "until p ≥ .99", f"{trapped.sum()} of 1000", "0")]
+    for form, settings, sizes, runs, simulated in [
+        ("logistic", hot, (1, 2, 4, 8), 20, ".97–.985"),
+        ("logistic", mild, (1, 2, 4, 8), 100, ".965–.975"),
+        ("softmax", softmax, (4,), 100, ".98"),
+    ]:
+        noise, bound = "{} to {}".format(*settings["noise"]), settings.get("bound", 3)
+        for n in sizes:
+            escapes = problems.escaped(problems.annealed(n, runs, **settings)).sum()
+            steps = f"{settings['plays'] // n:,}"
+            rows.append((form, bound, noise, n, steps, f"{escapes} of {runs}", simulated))
+
+    figure, axes = _panels(2)
+    plots.probabilities(next(problems.trapped(4, 1)), player=0, ax=axes[0])
+    plots.probabilities(next(problems.annealed(4, 1, **mild)), player=0, ax=axes[1])
+    axes[0].set(title="L_R-I stays at the .8 mode")
+    axes[1].set(title="PLA leaves it for the .9 mode", ylabel="")
+    figure.savefig(figures / "papers-pla.png")
+    return _table(["rule", "L", "σ", "n", "steps", "at the global mode", "simulated share"], rows)
+
+
+def gla(figures):
+    sizes = problems.SIMULATED_GLA
+    rows = [
+        (n, steps, speedup, _mean(problems.gla_payoffs(n, 100), 4), sizes[n])
+        for n, steps, _, speedup, _ in _speedup(problems.gla, dict.fromkeys(sizes), 100)
+    ]
+    return _table(["n", "steps to .88", "speedup", "payoff after 6400 plays", "simulated"], rows)
+
+
+def cala(figures):
+    return _table(_SPEEDUP, _speedup(problems.cala, problems.SIMULATED_CALA, 200))
+
+
+def table_one(figures):
+    rows = []
+    for name, patterns, simulated in [
+        ("standardised", iris.STANDARDISED, iris.SIMULATED_ERROR),
+        ("raw", iris.RAW, iris.SIMULATED_RAW_ERROR),
+    ]:
+        for noise, (steps, published) in iris.TABLE_I.items():
+            results = iris.train(1, 10, noise, steps, patterns)
+            sampled = _mean([iris.sampled_error(result.state, patterns) for result in results], 3)
+            best = _mean([iris.best_error(result, patterns) for result in results], 3)
+            row = name, f"{noise:.0%}", f"{steps:,}", published, sampled, f"{simulated[noise]:.3f}"
+            rows.append((*row, best))
+    header = [
+        "features",
+        "noise",
+        "steps",
+        "Table I",
+        "error",
+        "simulated",
+        "most probable weights",
+    ]
+    return _table(header, rows)
+
+
+def iris_time(figures):
+    _, *seconds = timeit.repeat(lambda: iris.train(1, 1, 0.0, 78_000), number=1, repeat=11)
+    row = [f"{value:.2f} s" for value in np.percentile(seconds, [50, 0, 100])]
+    return _table(["one run of 78,000 steps, median of ten", "fastest", "slowest"], [row])
+
+
+def backpropagation(figures):
+    rows = []
+    for hidden, published in [((9, 3), "66,600"), ((8, 8, 8), "65,800")]:
+        for noise in iris.TABLE_I:
+            row = [" ".join(map(str, [*hidden, 1])), f"{noise:.0%}"]
+            row.append("no convergence" if noise else f"converges in {published} steps")
+            for patterns in (iris.STANDARDISED, iris.RAW):
+                errors = {
+                    rate: iris.backpropagation(hidden, 10, noise, rate, patterns)
+                    for rate in (0.01, 0.1, 1.0)
+                }
+                best = min(errors, key=lambda rate: errors[rate].mean())
+                row.append(f"{_mean(errors[best], 3)} ({best})")
+            rows.append([*row, f"{errors[1.0].mean():.2f}"])
+    header = ["layers", "noise", "Table I", "standardised (rate)", "raw (rate)", "raw, rate 1"]
+    return _table(header, rows)
+
+
+def iris_curves(figures):
+    figure, axes = _panels(2)
+    medians = {}
+    for noise, ax in zip((0.0, 0.1), axes, strict=True):
+        for members in (1, 2, 4, 16, 64):
+            results = iris.train(members, 10, noise, 128_000 // members)
+            steps, errors = np.transpose([iris.curve(result, 101) for result in results], (1, 0, 2))
+            ax.semilogx(steps[0, 1:], errors.mean(axis=0)[1:], label=f"n = {members}")
+            reached = np.where(errors <= 0.1, steps, np.inf).min(axis=1)
+            medians.setdefault(members, []).extend(
+                [f"{np.median(reached):,.0f}", _mean(errors[:, -1], 3)]
+            )
+        ax.axhline(0.1, color="gray", lw=0.8, ls=":")
+        ax.set(title=f"{noise:.0%} label noise", xlabel="step", ylim=(0, 0.55))
+    axes[0].set(ylabel="error, mean of ten runs")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
+    figure.savefig(figures / "papers-iris.png")
+    header = ["n", "median steps to error .1", "last error", "the same at 10% noise", "last error"]
+    return _table(header, [(members, *row) for members, row in medians.items()])
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        *(five_actions, ode, safe_rate, pursuit, one_step, game, pla, gla, cala),
+        *(table_one, iris_time, backpropagation, iris_curves),
+    )
+}
