@@ -7,6 +7,7 @@
 A number after the colon is the population, or ``members``. ``catcma-shared`` gives a whole
 generation one random stream, as a user who knows of common random numbers would. Each finished
 run is appended to ``--cache``, so the script resumes; delete the file after changing a method.
+NGOpt can hang in a thread of its own at larger budgets, so give it a time limit from outside.
 """
 
 import argparse
@@ -157,7 +158,8 @@ def regrets(keys: list[Key], path: Path, seconds: float) -> dict[Key, float]:
             label, budget, name, instance = key
             method, _, size = label.partition(":")
             case = build(name, instance)
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 best = METHODS[method](case, budget, instance, int(size) if size else None)
             known[key] = case.regret(best)
             with path.open("a") as file:

@@ -59,7 +59,16 @@ def run(args: argparse.Namespace) -> None:
             comm=launcher.world(),
             checkpoint=args.checkpoint,
         )
-    names = ["action", "probabilities", "state", "steps", "converged", "failures", "members", "seed"]
+    names = [
+        "action",
+        "probabilities",
+        "state",
+        "steps",
+        "converged",
+        "failures",
+        "members",
+        "seed",
+    ]
     document = {name: getattr(result, name) for name in names}
     common.write_json(document | {"timing": dataclasses.asdict(result.timing)}, args.output)
 

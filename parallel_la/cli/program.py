@@ -44,7 +44,7 @@ def placeholders(argument: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Program:
-    """Runs `command` in `folder`, with no shell, and reads the cost from its last line of output."""
+    """Runs `command` in `folder`, with no shell, and reads the cost from its last line."""
 
     command: Sequence[str]
     folder: Path

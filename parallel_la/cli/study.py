@@ -13,7 +13,17 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_SETTINGS = ["budget", "x0", "members", "seed", "workers", "max_failures", "time_limit", "checkpoint", "maximize"]
+_SETTINGS = [
+    "budget",
+    "x0",
+    "members",
+    "seed",
+    "workers",
+    "max_failures",
+    "time_limit",
+    "checkpoint",
+    "maximize",
+]
 _KEYS = ["command", "space", "timeout", *_SETTINGS]
 _KINDS = ("real", "integer", "choice")
 _FORMS = '{ real = [0, 1] }, { integer = [1, 20] } or { choice = ["a", "b"] }'
@@ -86,7 +96,7 @@ def _parameter(name: str, entry: Any) -> Parameter:
 def _command(command: Any, space: dict[str, Parameter]) -> list[str]:
     if not isinstance(command, list) or not command or not all(isinstance(x, str) for x in command):
         raise ValueError(
-            'command must be a list of strings, as in ["./simulate", "--rate", "{rate}", "{seed}"], '
+            'command must be a list of strings, as in ["./simulate", "{rate}", "{seed}"], '
             + ("and it is missing" if command is None else f"not {command!r}")
         )
     used = [name for argument in command for name in placeholders(argument)]

@@ -16,7 +16,19 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NEAR = 0.1  # of a parameter's range
-_FIELDS = ["x", "fun", "stderr", "nfev", "nit", "success", "message", "settled", "failures", "members", "seed"]
+_FIELDS = [
+    "x",
+    "fun",
+    "stderr",
+    "nfev",
+    "nit",
+    "success",
+    "message",
+    "settled",
+    "failures",
+    "members",
+    "seed",
+]
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,8 @@ from parallel_la.rules.search.draws import GROUP
 
 Function = Callable[[Params, np.random.Generator], float]
 
+_TIME = "the time limit"
+
 
 def minimize(
     f: Function,
@@ -111,7 +113,13 @@ def minimize(
                 last = min(run.steps + plan.checks_after(run.steps), plan.steps)
                 run = module.run(last, None, progress=progress)
         reasons = [watch.reason] if comm is None else comm.allgather(watch.reason)
-        return OptimizeResult(plan, run, max(reasons))
+        result = OptimizeResult(plan, run, max(reasons))
+        if _TIME in reasons and checkpoint is None and 2 * result.nfev < plan.budget:
+            result.message += (
+                f". The search paces itself by the budget, so budget={result.nfev} would use "
+                "this time better"
+            )
+        return result
 
 
 def maximize(
@@ -140,7 +148,7 @@ class _Watch:
         now = time.monotonic()
         a_step = (now - self._began) / (run.steps - self._first_step)
         if self._deadline and now + a_step * self._plan.checks_after(run.steps) >= self._deadline:
-            self.reason = "the time limit"
+            self.reason = _TIME
             raise StopIteration
 
 
@@ -166,7 +174,7 @@ def _mention_idle_cores(plan: Plan, workers: int | None, comm: Any) -> None:
     if cores > plan.members:
         wanted = -(-cores // GROUP) * GROUP
         logging.getLogger("parallel_la").warning(
-            f"parallel-la: a step has {plan.members} members, so it keeps only that many of {cores} "
-            f"cores busy. To use all, raise members to {wanted}; that suits a budget of "
+            f"parallel-la: a step has {plan.members} members, so only that many of {cores} cores "
+            f"work. To use all, raise members to {wanted}; that suits a budget of "
             f"{4 * wanted**2} or more"
         )

@@ -153,7 +153,16 @@ def test_a_bad_output_is_refused_before_any_work(cli, tmp_path, output):
 
 def test_learn_resumes_on_ranks_what_it_began_on_workers(tmp_path):
     (tmp_path / "model.py").write_text(MODEL)
-    command = ["learn", "model.py:payoff", "--actions", "5", "--rate", "0.01", "--checkpoint", "run"]
+    command = [
+        "learn",
+        "model.py:payoff",
+        "--actions",
+        "5",
+        "--rate",
+        "0.01",
+        "--checkpoint",
+        "run",
+    ]
     first = spawn(tmp_path, *command, "--seed", 1, "--max-steps", 20, "--workers", 2)
     assert json.loads(first.stdout)["steps"] == 20
     result = json.loads(spawn(tmp_path, *command, ranks=2).stdout)

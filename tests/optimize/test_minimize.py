@@ -131,6 +131,7 @@ def test_a_search_that_ends_early_still_evaluates_its_answer():
 def test_the_time_limit_ends_a_search():
     result = tune(lambda p, rng: time.sleep(0.01) or 1, MIXED, 5000, time_limit=0.3)
     assert result.nfev <= 48 and result.fun == 1 and "the time limit" in result.message
+    assert f"budget={result.nfev} would" in result.message
 
 
 def test_ask_and_tell_end_where_minimize_does():

@@ -99,6 +99,13 @@ def test_it_goes_close_to_a_wall(wall):
     assert (result.failures > 0) == (wall == "failure")
 
 
+def test_it_finds_a_narrow_basin_beside_a_blow_up():
+    def cost(p, rng):  # order quantities, best at 10 and 20
+        return p[0] + 100 / (p[0] + 0.01) + p[1] + 400 / (p[1] + 0.01) + rng.normal()
+
+    assert np.median([tune(cost, reals(2, 0, 1000), 5000, seed).fun for seed in range(5)]) < 70
+
+
 def test_more_parameters_than_one_block_holds():
     centre = np.linspace(0.1, 0.9, 101)
     result = tune(lambda p, rng: ((vector(p) - centre) ** 2).sum(), reals(101), 5000)

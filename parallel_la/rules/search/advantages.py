@@ -22,7 +22,9 @@ LARGEST = 1e100  # costs are cut here, so that their squares can be added
 
 _OUTLIER = 30.0  # a lone cost counts as at most so many times the spread of the rest
 _WALL = 1e4  # a leap of so many times the spread below it is a wall
-_STALE = 50.0  # the remembered scale is at most so many times the step's own
+# The remembered scale is at most so many times the step's own, or, where it came from the streams
+# and so may come again at any time, at most the second.
+_STALE, _STALE_NOISE = 10.0, 100.0
 
 
 @compiled
@@ -67,8 +69,12 @@ def _sort(costs: Floats, out: Floats) -> int:
 
 
 @compiled
-def split(costs: Floats, variances: Floats, weight: float, parts: FloatRows) -> None:
-    """Find each pair's gains over the rest. `weight` is this step's share in the variances."""
+def split(costs: Floats, variances: Floats, weight: float, parts: FloatRows) -> float:
+    """Find each pair's gains over the rest. `weight` is this step's share in the variances.
+
+    Returns how much of the remembered scale still holds, from 0 to 1: what this step saw again,
+    and what came from the streams. The rest came from steep places that the search has left.
+    """
     pairs, groups = len(costs) // 2, len(costs) // GROUP
     odd, even, between = parts[ODD], parts[EVEN], parts[BETWEEN]
     overall = 0.0  # differences first, so that equal costs give exact zeros
@@ -85,15 +91,23 @@ def split(costs: Floats, variances: Floats, weight: float, parts: FloatRows) -> 
         dot(even, even) / groups,
         dot(between, between) / (groups - 1) if groups > 1 else 0.0,
     )
-    ceiling, held = _STALE**2 * (seen[ODD] + seen[EVEN]), variances[ODD] + variances[EVEN]
+    ratio = _STALE**2 + _STALE_NOISE**2 * _from_streams(variances)
+    ceiling, held = ratio * (seen[ODD] + seen[EVEN]), variances[ODD] + variances[EVEN]
     keep = (1 - weight) * (ceiling / held if 0 < ceiling < held else 1.0)
     for part in range(3):
         variances[part] = keep * variances[part] + weight * seen[part]
 
     # Groups are compared only as far as their streams' noise allows: by inverse variances.
-    trust = min(1.0, variances[EVEN] / variances[BETWEEN]) if variances[BETWEEN] else 0.0
+    noise = _from_streams(variances)
     for pair in range(pairs):
-        even[pair] += trust * between[pair]
+        even[pair] += (1 - noise) * between[pair]
+    return math.sqrt(min(1.0, seen[ODD] / variances[ODD] + noise)) if variances[ODD] else 1.0
+
+
+@compiled
+def _from_streams(variances: Floats) -> float:
+    """The share of the variance between groups that is due to their different streams."""
+    return max(0.0, 1 - variances[EVEN] / variances[BETWEEN]) if variances[BETWEEN] else 0.0
 
 
 @compiled

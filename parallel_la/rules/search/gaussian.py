@@ -21,10 +21,10 @@ from parallel_la.rules.search.draws import dot
 
 BLOCK = 50  # the most parameters that can lean on each other
 
-START, WIDEST, NARROWEST = 0.2, 0.35, 1e-13  # standard deviations
+START, WIDEST, NARROWEST = 1 / 6, 0.35, 1e-13  # standard deviations
 START_GAIN = math.log(2)
 
-_SHAPE_RATE, _SIZE_RATE, _PATH_RATE = 0.4, 1.1, 0.25  # in units of η
+_SHAPE_RATE, _SIZE_RATE, _PATH_RATE = 0.4, 1.25, 0.25  # in units of η
 # The most that one step may do to each parameter, as a root mean square:
 _MEAN_LIMIT = 1.0  # in standard deviations
 _SHAPE_LIMIT, _SIZE_LIMIT = 0.1, 0.3  # to their logarithms
@@ -104,7 +104,7 @@ def reshape(g: Gaussian, z: FloatRows, even: Floats, rate: float, work: Floats) 
     if squares:
         limited = min(_SHAPE_RATE * rate, _SHAPE_LIMIT / math.sqrt(squares / size))
         _multiply_by_exp(g.root, change, limited, work[:width])
-    return min(max(_SIZE_RATE * rate * trace / size, -_SIZE_LIMIT), _SIZE_LIMIT)
+    return min(max(_SIZE_RATE * rate * trace / size, -2 * _SIZE_LIMIT), _SIZE_LIMIT)
 
 
 @compiled
@@ -120,9 +120,13 @@ def _multiply_by_exp(root: FloatRows, change: FloatRows, rate: float, halfway: F
 
 
 @compiled
-def widening(g: Gaussian, rate: float) -> float:
-    """What a raised gain adds to the logarithm of the size. `rate` is the whole module's."""
-    return min(_SHAPE_LIMIT, rate * max(0.0, g.log_gain[0] - START_GAIN) / len(g.mean))
+def widening(g: Gaussian, rate: float, validity: float) -> float:
+    """What a raised gain adds to the logarithm of the size.
+
+    As far as the gain only makes up for a scale that is out of date, it says nothing of travel.
+    """
+    excess = g.log_gain[0] - START_GAIN + math.log(validity)
+    return min(_SHAPE_LIMIT, rate * excess / len(g.mean)) if excess > 0 else 0.0
 
 
 @compiled

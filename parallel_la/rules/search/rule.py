@@ -31,7 +31,7 @@ from parallel_la.streams import hashed
 # The parameters start with these. The integers' cells follow, and then each choice's size.
 _BUDGET, _SEARCH_STEPS, _SIGN, _ORDERED, _WIDTH, _HEAD = range(6)
 
-_MEMORY = 0.02  # the part of the budget over which the costs' variances are remembered
+_MEMORY = 0.03  # the part of the budget over which the costs' variances are remembered
 _AVERAGED = 0.25  # the last part of the search, whose means are averaged into the answer
 _CHOICE_RATE = 1.1  # in units of η, halfway through the search
 
@@ -141,7 +141,7 @@ def _learn(step: _Step, costs: Floats, budget: float, done: int, steps: float) -
     state.fresh[:] = 0  # they were of an earlier answer
     tame(costs, variances, step.work)
     weight = max(-math.expm1(-members / (_MEMORY * budget)), 1 / (done + 1))
-    split(costs, variances, weight, step.gains)
+    validity = split(costs, variances, weight, step.gains)
     odd, even = step.gains[ODD], step.gains[EVEN]
     total, first = variances[ODD] + variances[EVEN], 0
     standardise(odd, total)
@@ -151,7 +151,7 @@ def _learn(step: _Step, costs: Floats, budget: float, done: int, steps: float) -
         reinforce(p, step.strata[c], odd, even, _CHOICE_RATE * rate * (0.5 + progress), step.work)
         first += len(p)
     if len(state.answer):
-        _learn_ordered(step, odd, even, rate)
+        _learn_ordered(step, odd, even, rate, validity)
         state.averaged[0] = state.averaged[0] + 1 if progress > 1 - _AVERAGED else 0
         for i in range(len(state.answer)):
             mean, count = state.gaussian.mean[i], state.averaged[0]
@@ -161,12 +161,13 @@ def _learn(step: _Step, costs: Floats, budget: float, done: int, steps: float) -
 
 
 @compiled
-def _learn_ordered(step: _Step, odd: Floats, even: Floats, rate: float) -> None:
+def _learn_ordered(step: _Step, odd: Floats, even: Floats, rate: float, validity: float) -> None:
     normal, variances = step.state.gaussian, step.state.variances
     total, before = variances[ODD] + variances[EVEN], log_size(normal)
     standardise(odd, 2 * variances[ODD] / total)  # the slope is measured against its own noise
     move(normal, step.z, odd, rate, step.work)
-    growth = reshape(normal, step.z, even, rate, step.work) + widening(normal, rate * len(odd))
+    growth = reshape(normal, step.z, even, rate, step.work)
+    growth += widening(normal, rate * len(odd), validity)
     resize(normal, growth if total else 0.1, step.cells)  # on a plateau, look further
     # A narrower search sees smaller differences, and need not wait to find that out.
     factor = math.exp(2 * (log_size(normal) - before))
