@@ -36,6 +36,7 @@ class Shape(NamedTuple):
     record: int  # floats in the published state
     width: int  # cells in the sum
     notes: int  # words of the segment that are the task's own
+    slow: int  # nanoseconds of foreign code above which items are claimed one by one, with care
 
 
 class Buffers(NamedTuple):

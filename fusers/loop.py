@@ -44,7 +44,6 @@ from fusers.native import (
 )
 from fusers.sums import CELL, evaluate, merge
 
-SLOW_NS = 20_000  # items that take longer are claimed one by one, and worked on with care
 _TIMED_NS = 50_000  # the clock costs more than a cheap step, so time a step about this often
 _MAX_STRIDE = 256
 _SIGNALS_NS = 20_000_000
@@ -70,6 +69,7 @@ class Worker(Struct):
     totals: Floats
     # The items: its own, or any of the machine's if it has a counter to claim them from
     block: int
+    slow: int
     first: int
     last: int
     claims: int
@@ -152,11 +152,14 @@ def _work_on_items(w: Worker, step: int, slow: int, care: int) -> int:
     item, last = w.first, w.shared_last if claiming else w.last
     done = foreign = 0
     while not load_acquire(w.status, HALT):
+        count = w.block
+        if slow:  # one at a time, and more only as they turn out to be quick after all
+            count = 1 if foreign >= w.slow * done else min(done, count)
         if claiming:
-            item = w.shared_first + fetch_add(w.waiter.words, w.claims, 1)
+            item = w.shared_first + fetch_add(w.waiter.words, w.claims, count)
         if item >= last:
             break
-        count = 1 if slow else min(w.block, last - item)
+        count = min(count, last - item)
         spent = _work(w.work, w.task, step, item, count, how)
         item += count
         if w.weight:
@@ -170,7 +173,7 @@ def _work_on_items(w: Worker, step: int, slow: int, care: int) -> int:
     if not done:
         return slow
     w.nanoseconds[FOREIGN] += foreign * w.weight
-    return SLOW if foreign > SLOW_NS * done else 0
+    return SLOW if foreign > w.slow * done else 0
 
 
 @compiled

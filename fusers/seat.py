@@ -50,6 +50,7 @@ class Seat:
             record=record.view(np.int64),
             totals=totals,
             block=plan.shape.block,
+            slow=plan.shape.slow,
             first=own.start,
             last=own.stop,
             claims=at.claims if claiming else 0,

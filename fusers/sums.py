@@ -12,9 +12,7 @@ over the whole range of floats. An infinite or NaN term makes the sum NaN.
 
 import math
 
-import numpy as np
-
-from fusers.native import Floats, IntRows, Ints, Struct, bits, compiled, from_bits
+from fusers.native import Floats, IntRows, Ints, Struct, bits, compiled, from_bits, unsigned
 
 CELL = 4  # words in a cell: its place (0 while empty), then its limbs from low to high
 MAX_TERMS = 2**31 - 1  # more could overflow a limb
@@ -53,7 +51,7 @@ def add(sums: IntRows, index: int, term: float) -> None:
 
 @compiled
 def _combine(sums: IntRows, index: int, place: int, low: int, middle: int, high: int) -> None:
-    cell = sums[np.uint64(index)]
+    cell = sums[unsigned(index)]
     held = cell[0]
     if held * place * (held - place) != 0:  # neither is empty, and their places differ
         for _ in range(min(held - place, 3)):

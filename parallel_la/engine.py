@@ -25,6 +25,7 @@ from fusers.native import (
     from_bits,
     load_acquire,
     store_release,
+    unsigned,
 )
 from fusers.sums import add_terms, split
 from parallel_la.payoffs import COMMON, PLAY, Play
@@ -125,7 +126,7 @@ def look(f: Frame, step: int, member: int, evaluation: int) -> None:
     _deal(f, step, member, 1)
     _sample(f, evaluation)
     _seed_payoffs(f, evaluation)
-    _present(f, np.uint64(0))
+    _present(f, unsigned(0))
 
 
 DRAW = Prototype(None, Frame, int)
@@ -181,7 +182,7 @@ def _seed_payoffs(f: Frame, evaluation: int) -> None:
 
 
 @compiled
-def _present(f: Frame, j: np.uint64) -> None:
+def _present(f: Frame, j: int) -> None:
     """Put a column's actions, context and generator state where the payoff finds them."""
     play = f.play
     play.action[0] = f.first_output[j]
@@ -189,7 +190,7 @@ def _present(f: Frame, j: np.uint64) -> None:
         for i in range(1, len(f.outputs)):
             play.action[i] = f.plays.signals[f.outputs[i], j]
         for i in range(len(play.context)):
-            play.context[i] = f.contexts[np.uint64(0) if f.shared else j, i]
+            play.context[i] = f.contexts[unsigned(0) if f.shared else j, i]
     reseed(f.generator_state, (f.states[0, j], f.states[1, j], f.states[2, j]))
 
 
@@ -203,7 +204,7 @@ def _evaluate(f: Frame, evaluation: int, careful: int) -> bool:
     for j in range(plays.count):
         note = f.notes[(plays.first + j) * f.evaluations + evaluation]
         if note[STAMP] == plays.step + 1:
-            _keep(f, evaluation, np.uint64(j), _recall(note, returned))
+            _keep(f, evaluation, unsigned(j), _recall(note, returned))
         elif _call_payoff(f, evaluation, j, j + 1):
             _note(note, plays.step, f.sizes[evaluation, j], returned)
         else:
@@ -214,7 +215,7 @@ def _evaluate(f: Frame, evaluation: int, careful: int) -> bool:
 @compiled_apart
 def _call_payoff(f: Frame, evaluation: int, start: int, stop: int) -> bool:
     call = (f.plays.first + start) * f.evaluations + evaluation
-    for j in range(np.uint64(start), np.uint64(stop)):  # unsigned indices skip a test for negatives
+    for j in range(unsigned(start), unsigned(stop)):
         if load_acquire(f.status, HALT):
             return False
         _present(f, j)
@@ -230,7 +231,7 @@ def _call_payoff(f: Frame, evaluation: int, start: int, stop: int) -> bool:
 
 
 @compiled
-def _keep(f: Frame, evaluation: int, j: np.uint64, size: int) -> None:
+def _keep(f: Frame, evaluation: int, j: int, size: int) -> None:
     """Store what a call returned. If each player has a payoff, the play's is their mean."""
     payoff = f.play.payoffs[0]
     if size != COMMON:
@@ -238,7 +239,7 @@ def _keep(f: Frame, evaluation: int, j: np.uint64, size: int) -> None:
         for i in range(f.players):
             f.each[2 * np.int64(j) + evaluation, i] = f.play.payoffs[i]
             payoff += f.play.payoffs[i] / f.players
-    f.sizes[np.uint64(evaluation), j], f.payoffs[np.uint64(evaluation), j] = size, payoff
+    f.sizes[unsigned(evaluation), j], f.payoffs[unsigned(evaluation), j] = size, payoff
 
 
 @compiled

@@ -19,6 +19,8 @@ from parallel_la.task import Task
 
 _BLOCK_SIGNALS = 2**15  # a block's signals should stay in the processor's cache
 _NOTE_WORDS = 2**20
+# Payoffs this slow hide the cost of taking members one at a time, which grows with the team.
+_SLOW_NS, _SLOW_NS_A_PART = 20_000, 1_000
 
 
 class Problem:
@@ -55,10 +57,11 @@ class Problem:
         self.state_offset = engine.HEADER + self.context_size * self.shared
         self.shape = Shape(
             items=self.members,
-            block=min(self.members, MAX_BLOCK, max(_BLOCK_SIGNALS // self.wiring.rows, 8)),
+            block=min(self.members, MAX_BLOCK, max(_BLOCK_SIGNALS // self.wiring.rows, 64)),
             record=self.state_offset + self.wiring.state,
             width=1 + self.wiring.cells,
             notes=self.calls * self.note_size,
+            slow=_SLOW_NS + _SLOW_NS_A_PART * len(self.wiring.parts),
         )
         require_memory(8 * (self.shape.notes + sums.CELL * self.shape.width + self.shape.record))
 

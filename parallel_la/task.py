@@ -36,7 +36,8 @@ class Task:
         earned = np.zeros((2, block))
         plays = Plays(
             members=problem.members,
-            signals=np.zeros((wiring.rows, block)),
+            # Rows a power of two apart would compete for the same few places in the cache.
+            signals=np.zeros((wiring.rows, block | 8)),
             payoffs=earned[0],
             terms=sums.Terms(values=earned[0], limbs=np.zeros((3, block), np.int64)),
             baselines=earned[1],

@@ -15,7 +15,7 @@ def examples(page):
 
 
 @pytest.mark.timeout(240)
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     done = run_script(tmp_path, examples(page), timeout=230, MPLBACKEND="agg")
     assert "Warning" not in done.stderr

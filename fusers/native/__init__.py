@@ -20,6 +20,7 @@ from fusers.native.intrinsics import (
     load_acquire,
     relax,
     store_release,
+    unsigned,
 )
 from fusers.native.linking import Linker, Prototype
 from fusers.native.random import generator, generator_words, reseed_numba
@@ -55,4 +56,5 @@ __all__ = [
     "relax",
     "reseed_numba",
     "store_release",
+    "unsigned",
 ]

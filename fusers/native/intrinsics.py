@@ -61,6 +61,12 @@ def from_bits(typing_context: Any, word: Any) -> Any:
 
 
 @intrinsic
+def unsigned(typing_context: Any, index: Any) -> Any:
+    """An index that cannot be negative, which spares numba a test at each use."""
+    return types.uint64(types.int64), lambda c, b, s, a: a[0]
+
+
+@intrinsic
 def choose(typing_context: Any, condition: Any, yes: Any, no: Any) -> Any:
     """`yes if condition else no` for ints, without a branch to mispredict."""
 

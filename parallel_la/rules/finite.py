@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from fusers.native import Floats, choose, compiled
+from fusers.native import Floats, Ints, choose, compiled, unsigned
 from fusers.sums import add_terms
 from parallel_la.rule import Actions, Part, Player, Plays, Rule, member_key
 from parallel_la.streams import nth, uniform
 
+_MANY = 8  # members in a block
 _FEW = 16  # up to so many actions, counting is faster than searching
 _NEGLIGIBLE = 1e-200  # far below what 53 random bits can draw, and far above subnormal floats
 
@@ -57,9 +56,26 @@ def search(cumulative: Floats, u: float) -> int:
     low, size = 0, len(cumulative)
     while size > 1:
         half = size >> 1
-        low = choose(cumulative[np.uint64(low + half - 1)] <= u, low + half, low)
+        low = choose(cumulative[unsigned(low + half - 1)] <= u, low + half, low)
         size -= half
     return low
+
+
+@compiled
+def _search_together(cumulative: Floats, u: Floats, found: Ints, count: int) -> None:
+    """`search` for many members at once, so that vector instructions or cache misses overlap."""
+    size = len(cumulative)
+    if size <= _FEW:
+        for edge in cumulative[:-1]:
+            for j in range(count):
+                found[j] += edge <= u[j]
+        return
+    while size > 1:
+        half = size >> 1
+        for j in range(count):
+            low = found[j]
+            found[j] = choose(cumulative[unsigned(low + half - 1)] <= u[j], low + half, low)
+        size -= half
 
 
 def sample(part: Part, plays: Plays) -> None:
@@ -67,19 +83,16 @@ def sample(part: Part, plays: Plays) -> None:
     cumulative = part.scratch
     if plays.fresh:
         accumulate(part.state, cumulative)
-    if len(values) > _FEW or count < 8:
+    if count < _MANY:
         for j in range(count):
             choices[j] = search(cumulative, uniform(member_key(part, plays, j), 0))
-    else:  # the same, in an order that the compiler turns into vector instructions
+    else:
         key, whole = member_key(part, plays, 0), cumulative[-1]
         for j in range(count):
             actions[j], choices[j] = uniform(nth(key, j), 0) * whole, 0
-        for i in range(len(values) - 1):
-            edge = cumulative[i]
-            for j in range(count):
-                choices[j] += edge <= actions[j]
+        _search_together(cumulative, actions, choices, count)
     for j in range(count):
-        actions[j] = values[np.uint64(choices[j])]
+        actions[j] = values[unsigned(choices[j])]
 
 
 def sum_payoffs(part: Part, plays: Plays) -> None:

@@ -59,7 +59,7 @@ class Task:
 
 class Counter:
     def __init__(self, items):
-        self.shape, self._linker = Shape(items, 2, RECORD, WIDTH, 1), Linker()
+        self.shape, self._linker = Shape(items, 2, RECORD, WIDTH, 1, 20_000), Linker()
         self.link()
 
     def link(self):
