@@ -109,8 +109,9 @@ def computing(repeats):
 
 
 def iris(repeats):
-    t = race(repeats, two=ours.iris(64, 2), one=ours.iris(64, 1))
-    row("the Iris network, n = 64, 2 workers", t["two"], "1 worker", t["one"], 1.6)
+    for members, target in (64, 1.6), (1024, None):
+        t = race(repeats, two=ours.iris(members, 2), one=ours.iris(members, 1))
+        row(f"the Iris network, n = {members}, 2 workers", t["two"], "1 worker", t["one"], target)
 
 
 def waiting(repeats):
