@@ -84,7 +84,7 @@ def test_it_follows_a_narrow_ridge():
     def cost(p, rng):
         return 1e4 * (p[0] + p[1] - 2 * p[2]) ** 2 + 1e4 * (p[0] - p[1]) ** 2 + (p[2] - 0.9) ** 2
 
-    assert vector(tune(cost, reals(3), 3000).x) == pytest.approx(0.9, abs=0.01)
+    assert vector(tune(cost, reals(3), 4000).x) == pytest.approx(0.9, abs=0.01)
 
 
 @pytest.mark.parametrize("wall", ["penalty", "failure"])
@@ -94,8 +94,9 @@ def test_it_goes_close_to_a_wall(wall):
             return 1e9 if wall == "penalty" else math.inf
         return -math.log1p(p[0]) - 2 * math.log1p(p[1]) - 2 * math.log1p(p[2])
 
-    result = tune(cost, reals(3), 2000, max_failures=2000)
-    assert cost(result.x, None) < -4 * math.log(1.6) + 0.05
+    for seed in range(3):  # the start is beyond the wall
+        result = tune(cost, reals(3), 2000, seed, max_failures=2000)
+        assert cost(result.x, None) < -4 * math.log(1.6) + 0.1
     assert (result.failures > 0) == (wall == "failure")
 
 

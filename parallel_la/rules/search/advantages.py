@@ -40,18 +40,18 @@ def tame(costs: Floats, variances: Floats, work: Floats) -> None:
     if reach > 0:
         best = max(best, ranked[1] - reach)
         worst = min(worst, ranked[-2] + reach)
-    failure = worst + max(worst - best, remembered, 1e-12 * abs(worst), 1 / LARGEST)
+    margin = worst - best if worst > best else max(remembered, 1e-12 * abs(worst), 1 / LARGEST)
     for i in range(len(costs)):
-        costs[i] = failure if math.isnan(costs[i]) else min(max(costs[i], best), worst)
+        costs[i] = worst + margin if math.isnan(costs[i]) else min(max(costs[i], best), worst)
 
 
 @compiled
 def _below_wall(ranked: Floats, remembered: float) -> float:
     """Where to cut costs. A leap far beyond all others is a penalty, whose size means nothing."""
-    for i in range(1, len(ranked)):
+    for i in range(2, len(ranked)):
         spread = ranked[i - 1] - ranked[0]
-        if 0 < _WALL * max(spread, remembered) < ranked[i] - ranked[i - 1]:
-            return ranked[i - 1] + (spread if spread > 0 else remembered)
+        if spread > 0 and ranked[i] - ranked[i - 1] > _WALL * max(spread, remembered):
+            return ranked[i - 1] + spread
     return ranked[-1]
 
 
