@@ -56,6 +56,7 @@ class Local(Backend):
         self.board.load(start)
         self.board.rewind()
         self._seat = Seat(job, self.board, 0, "the calling process", root=True)
+        self._seat.keep_gil()
 
     def run(self, order: Order) -> Report:
         self.board.rewind()

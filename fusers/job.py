@@ -50,11 +50,12 @@ class Buffers(NamedTuple):
 
 
 class Task(Protocol):
-    """A job bound to one worker's buffers. All three are addresses."""
+    """A job bound to one worker's buffers."""
 
     address: int
-    work: int
+    work: int  # the addresses of compiled functions
     update: int
+    calls_python: bool
 
     def explain(self, error: BaseException) -> BaseException:
         """The error to report for one that `work` or `update` raised."""

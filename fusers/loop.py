@@ -94,7 +94,13 @@ class Worker(Struct):
 
 
 RUN = Prototype(None, Worker, int, int, int, float, int)
-_outbox_at = Outbox.at
+RELAY = Prototype(None, int, Worker, int, int, int, float, int)
+_run, _outbox_at = RUN.call, Outbox.at
+
+
+def relay(loop: int, w: Worker, step: int, until: int, ns: int, setting: float, care: int) -> None:
+    """A second way in to `run`, which may be compiled to keep the GIL."""
+    _run(loop, w, step, until, ns, setting, care)
 
 
 def run(w: Worker, step: int, until: int, nanoseconds: int, setting: float, care: int) -> None:

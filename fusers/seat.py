@@ -1,5 +1,7 @@
 """One worker's place at a board: binds the job to it, and runs the loop in this process."""
 
+import functools
+
 import numpy as np
 
 from fusers import flags, loop
@@ -65,6 +67,15 @@ class Seat:
             nanoseconds=np.zeros(PHASES, np.int64),
         )
         self._loop = loop.RUN.entry(loop.run)
+
+    def keep_gil(self) -> None:
+        """For a worker that never waits: if its task calls Python, do not let go between calls.
+
+        Another busy thread would otherwise take the GIL, and keep it for milliseconds, each time.
+        """
+        if self._task.calls_python:
+            relay = loop.RELAY.entry(loop.relay, nogil=False)
+            self._loop = functools.partial(relay, loop.RUN.address(loop.run))
 
     def run(self, order: Order) -> Report:
         """Carry out an order on a board that has been rewound."""

@@ -79,6 +79,7 @@ class Task:
             contexts=shared_context if problem.shared else np.zeros((block, problem.context_size)),
         )
         self.address = self.frame.address
+        self.calls_python = bool(play.python_payoff or play.python_source)
         self.work, self.update = WORK.address(engine.work), UPDATE.address(engine.update)
 
     def _link(self, name: str, function: Callable[[Play], int] | None) -> int:

@@ -1,5 +1,8 @@
 """Running, stopping, asking and telling, and what a result holds."""
 
+import contextlib
+import threading
+
 import numba
 import numpy as np
 import pytest
@@ -215,3 +218,22 @@ def test_what_cannot_fit_in_memory_is_refused_at_once():
         la.TeamPursuit([3] * 40)
     with pytest.raises(MemoryError, match="GB"):
         la.Module(la.Team([la.RewardInaction(2, 1e-12)] * 1000), members=10**9)
+
+
+def test_a_python_payoff_does_not_hand_the_gil_to_a_busy_thread_at_every_call():
+    spins, seen = [0], set()
+
+    def spin():
+        while spins:
+            with contextlib.suppress(IndexError):
+                spins[0] += 1
+
+    with la.Module(FIVE, lambda action, rng: seen.add(spins[0]) or 0, seed=1) as module:
+        thread = threading.Thread(target=spin)
+        thread.start()
+        try:
+            module.run(20_000)
+        finally:
+            spins.clear()
+            thread.join()
+    assert len(seen) < 200  # turns that the other thread had

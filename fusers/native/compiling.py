@@ -42,19 +42,20 @@ def is_cached(function: Callable[..., Any]) -> bool:
 
 
 @functools.cache
-def entry(function: Callable[..., Any], signature: Any) -> Any:
-    """Compile a function for one signature. It runs without the GIL.
+def entry(function: Callable[..., Any], signature: Any, nogil: bool) -> Any:
+    """Compile a function for one signature.
 
     The library's own functions are cached on disk. A user's are not, because the cache cannot
     see what their globals hold, and they get bounds checks unless they turned those off.
     """
     if is_jitted(function):
-        options = {"boundscheck": True, **function.targetoptions, "nogil": True}  # type: ignore[attr-defined]
-        options["boundscheck"] = options["boundscheck"] is not False
-        return numba.jit(signature, **options)(function.py_func)  # type: ignore[attr-defined]
+        jitted: Any = function
+        checked = jitted.targetoptions.get("boundscheck") is not False
+        options = {**jitted.targetoptions, "boundscheck": checked, "nogil": nogil}
+        return numba.jit(signature, **options)(jitted.py_func)
     if not is_cached(function):
-        return numba.njit(signature, nogil=True)(function)
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+        return numba.njit(signature, nogil=nogil)(function)
+    dispatcher = numba.njit(nogil=nogil, no_cfunc_wrapper=True, **_OPTIONS)(function)
     try:
         dispatcher._cache = Cache(function)
     except RuntimeError:  # no folder is writable, so every process compiles

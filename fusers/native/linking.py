@@ -51,9 +51,9 @@ class Prototype:
 
         self.call = intrinsic(call)
 
-    def entry(self, function: Callable[..., Any]) -> Any:
+    def entry(self, function: Callable[..., Any], nogil: bool = True) -> Any:
         """The function compiled for this signature, to call from Python."""
-        return entry(function, self.signature)
+        return entry(function, self.signature, nogil)
 
     def result(self, function: Callable[..., Any]) -> Any:
         return self.entry(function).overloads[self.signature.args]

@@ -41,6 +41,11 @@ def apply(part: Part, plays: Plays) -> float:
     change = b * part.totals[_MEAN]
     state[_MEAN] += change  # (14)
     state[_SD] += b * (part.totals[_SD] + pull * (part.params[_MIN_SD] - state[_SD]))
+    if _phi(part) < 1e-15 * abs(state[_MEAN]):  # it would freeze there, and look like an answer
+        raise FloatingPointError(
+            "a CALA's samples no longer differ from its mean. It has diverged, and needs a smaller "
+            "rate; or min_sd is too small for numbers of this size"
+        )
     return _settled(state, change, plays.step + 1)
 
 

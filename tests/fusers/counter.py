@@ -46,6 +46,8 @@ def update(address, step, setting):
 
 
 class Task:
+    calls_python = False
+
     def __init__(self, job, buffers):
         self._arrays = Arrays(
             items=job.shape.items, record=buffers.record, sums=buffers.sums, totals=buffers.totals

@@ -198,3 +198,9 @@ def test_undefined_or_diverging_settings_are_refused(make, message):
 
 def test_the_largest_module_is_allowed_despite_rounding():
     assert learn(la.RewardInaction(5, 1 / 49), REWARDS, members=49).probabilities.min() >= 0
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_cala_that_diverges_is_an_error(seed):
+    with pytest.raises(la.RunError, match="smaller rate"):
+        learn(la.CALA(rate=0.01), lambda x, rng: -100 * x * x, members=16, seed=seed)
