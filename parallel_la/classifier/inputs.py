@@ -89,7 +89,9 @@ def _weigh(inputs: Floats, labels: Labels) -> tuple[float, Floats]:
     residual = (targets**2).sum() - ratio / (1 + ratio) @ ((left.T @ targets) ** 2).sum(axis=1)
     evidence = (1 - classes) / 2 * ((rows - 1) * np.log(residual) + np.log1p(ratio).sum(axis=1))
     floor = _CAUTION * _RIDGES[evidence.argmax()]
-    return evidence.max(), right.T * np.sqrt((1 + floor) / (variance + floor))
+    # One score is quick to overfit, so with two classes no direction's variance may exceed 1.
+    widest = max(variance[0], 1) if classes == 2 else 1
+    return evidence.max(), right.T * np.sqrt((1 + floor / widest) / (variance + floor))
 
 
 def _values(terms: list[Term], table: Floats) -> Floats:
