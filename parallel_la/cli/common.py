@@ -51,8 +51,23 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--output", type=Path, metavar="FILE", help="write the JSON here too")
 
 
+@contextlib.contextmanager
+def on_every_rank() -> Iterator[None]:
+    """A block that fails on all ranks if it fails on any, so that none is left waiting."""
+    comm = launcher.world()
+    try:
+        yield
+    except Exception as error:
+        if comm:
+            comm.allgather(f"rank {comm.rank}: {error}")
+        raise
+    if comm and (failure := next(filter(None, comm.allgather(None)), None)):
+        raise ValueError(failure)
+
+
+@on_every_rank()
 def check_output(output: Path | None, *others: Path | None) -> None:
-    """Refuse, before any work, an output that cannot be written or is one of the run's files."""
+    """Refuse, on every rank, an output that cannot be written or is one of the run's files."""
     if output is None or not is_root():
         return
     if output.resolve() in [path.resolve() for path in others if path]:

@@ -45,10 +45,13 @@ def run(args: argparse.Namespace) -> None:
     """Learn, and write the result as JSON."""
     common.check_output(args.output, args.checkpoint, Path(args.payoff.rpartition(":")[0]))
     with common.stdout_to_stderr():
+        with common.on_every_rank():
+            automaton, payoff = _automaton(args), common.load(args.payoff)
+            context = args.context and common.load(args.context)
         result = la.learn(
-            _automaton(args),
-            common.load(args.payoff),
-            context=args.context and common.load(args.context),
+            automaton,
+            payoff,
+            context=context,
             members=args.members,
             seed=args.seed,
             max_steps=args.max_steps,

@@ -22,7 +22,8 @@ def run(args: argparse.Namespace) -> None:
     from parallel_la.cli.study import read_study
 
     options = {name: getattr(args, name) for name in ("budget", "seed", "workers", "checkpoint")}
-    study = read_study(args.study, {k: v for k, v in options.items() if v is not None})
+    with common.on_every_rank():
+        study = read_study(args.study, {k: v for k, v in options.items() if v is not None})
     common.check_output(args.output, args.study, study.settings.get("checkpoint"))
     if comm := launcher.world():
         study.settings["workers"] = args.workers  # the file's is for runs without mpirun

@@ -151,6 +151,11 @@ def test_a_bad_output_is_refused_before_any_work(cli, tmp_path, output):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_refusal_on_one_rank_ends_them_all(tmp_path):
+    done = spawn(tmp_path, "minimize", study(tmp_path), "--output", "missing/out.json", ranks=2)
+    assert done.returncode == 2 and "rank 0: cannot write" in done.stderr
+
+
 def test_learn_resumes_on_ranks_what_it_began_on_workers(tmp_path):
     (tmp_path / "model.py").write_text(MODEL)
     command = [
