@@ -66,7 +66,7 @@ def disjunction(part: Part, plays: Plays) -> None:
         out[j] = 0.0
     for row in part.inputs:
         for j in range(plays.count):
-            out[j] = max(out[j], plays.signals[row, j] != 0)
+            out[j] = 1.0 if plays.signals[row, j] else out[j]
 
 
 class _Gate(Rule):
