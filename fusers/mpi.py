@@ -67,9 +67,7 @@ class Ranks(Backend):
         self.board = Board(plan, self._allocate(node, plan))
 
         def sit() -> None:
-            if (
-                self._window.model != self._mpi.WIN_UNIFIED
-            ):  # or plain loads and stores are undefined
+            if self._window.model != self._mpi.WIN_UNIFIED:  # or loads and stores are undefined
                 raise RuntimeError("this MPI's shared windows lack the unified memory model")
             if self.leads:
                 self.board.words[:] = 0

@@ -18,7 +18,7 @@ from fusers.native import IntRows, Prototype
 from fusers.seat import Seat
 
 _MERGE = Prototype(None, IntRows, IntRows)
-_EAGER_SECONDS, _NAP_SECONDS = 0.001, 0.005
+_EAGER_SECONDS, _NAP_SECONDS = 0.001, 0.02
 _STEP, _ALARM = range(2)  # tags
 
 

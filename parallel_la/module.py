@@ -131,7 +131,7 @@ class Module:
         progress : default on at a terminal
             Whether to show a progress bar.
         """
-        driver, every = self._driver, _NEVER
+        driver, every, seen = self._driver, _NEVER, self.steps
 
         def settings() -> dict[str, Any]:
             nonlocal every
@@ -157,7 +157,7 @@ class Module:
             return None
 
         with self._exclusively():
-            seen, max_steps = driver.step, driver.agree(settings)["max_steps"]
+            max_steps = driver.agree(settings)["max_steps"]
             # Ranks that have no callback stop wherever the others do.
             stride = min(driver.backend.together(lambda: every))
             with _progress_bar(

@@ -62,7 +62,7 @@ def test_it_is_saved_at_the_start_every_few_seconds_and_on_an_error(path):
         saved.add(la.Result.load(path).steps)
         return graded(action, rng) if len(saved) < 2 else None
 
-    with pytest.raises(la.PayoffError) as caught:
+    with pytest.raises(la.PayoffError):
         reference(10**6, payoff, checkpoint=path)
     assert min(saved) == 0 < max(saved)
     path.unlink()

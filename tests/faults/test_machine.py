@@ -83,8 +83,6 @@ def test_ranks_compile_at_once_from_a_read_only_install(tmp_path):
     source = """
         import os, sys
         os.environ.pop("NUMBA_CACHE_DIR", None)
-        if os.environ["PMI_RANK"] == "2":  # this one can write nowhere
-            os.environ["XDG_CACHE_HOME"] = os.path.abspath("install/cache")
         sys.path.insert(0, os.path.abspath("install"))
         from tests.faults.tools import *
         from fusers.launcher import world
@@ -95,9 +93,18 @@ def test_ranks_compile_at_once_from_a_read_only_install(tmp_path):
         alone.save(f"rank-{world().rank}")
     """
     mounts = "mount --bind install install; mount -o remount,bind,ro install"
-    run_with_mounts(tmp_path, mounts, source, ranks=3, XDG_CACHE_HOME=str(tmp_path / "cache"))
-    assert_same(la.Result.load(tmp_path / "rank-2"), reference(50))
+    run_with_mounts(tmp_path, mounts, source, ranks=2, XDG_CACHE_HOME=str(tmp_path / "cache"))
+    assert_same(la.Result.load(tmp_path / "rank-1"), reference(50))
     assert list((tmp_path / "cache").rglob("*.nbc"))
+
+    source = """
+        from fusers import sums
+        from fusers.native import IntRows, Prototype
+
+        Prototype(None, IntRows, IntRows).entry(sums.merge)
+    """
+    nowhere = {"PYTHONPATH": "install", "XDG_CACHE_HOME": "install/cache", "NUMBA_CACHE_DIR": ""}
+    assert "compiling" in run_with_mounts(tmp_path, mounts, source, **nowhere).stderr
 
 
 def test_a_damaged_cache_is_compiled_anew(tmp_path):
