@@ -13,6 +13,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from parallel_la import checks
+
 __all__ = ["modes", "nash_equilibria", "ode_trajectory", "safe_rate", "smallest_module"]
 
 Floats = NDArray[np.float64]
@@ -56,7 +58,7 @@ def safe_rate(
         raise ValueError(f"threshold must lie in (0, 1] or be None, not {threshold!r}")
 
     best = d == d.max()  # 1998, remark 4: equally good actions count as one
-    start = _distribution(initial, d.size)[best].sum()
+    start = checks.distribution(initial, d.size)[best].sum()
     if best.all():
         return 1.0
     margin = start - (0 if threshold is None else 1 - threshold)
@@ -209,17 +211,8 @@ def _game(tables: Sequence[ArrayLike], *, bounded: bool) -> list[Floats]:
 
 def _starts(initial: ArrayLike | Sequence[ArrayLike] | None, sizes: Sequence[int]) -> list[Floats]:
     if initial is None:
-        return [_distribution(None, size) for size in sizes]
+        return [checks.distribution(None, size) for size in sizes]
     vectors = [initial] if len(sizes) == 1 else initial
     if not isinstance(vectors, Sequence | np.ndarray) or len(vectors) != len(sizes):
         raise ValueError(f"initial must hold one vector for each of the {len(sizes)} players")
-    return [_distribution(p, size) for p, size in zip(vectors, sizes, strict=True)]
-
-
-def _distribution(values: object, size: int) -> Floats:
-    if values is None:
-        return np.full(size, 1 / size)
-    p = np.asarray(values, dtype=float)
-    if p.shape != (size,) or not (np.all(p >= 0) and math.isclose(p.sum(), 1, abs_tol=1e-8)):
-        raise ValueError(f"initial must be {size} probabilities that sum to 1, not {values!r}")
-    return p / float(p.sum())
+    return [checks.distribution(p, size) for p, size in zip(vectors, sizes, strict=True)]

@@ -1,6 +1,6 @@
 """Running, stopping, asking and telling, and what a result holds."""
 
-import contextlib
+import sys
 import threading
 
 import numba
@@ -220,20 +220,21 @@ def test_what_cannot_fit_in_memory_is_refused_at_once():
         la.Module(la.Team([la.RewardInaction(2, 1e-12)] * 1000), members=10**9)
 
 
-def test_a_python_payoff_does_not_hand_the_gil_to_a_busy_thread_at_every_call():
-    spins, seen = [0], set()
+def test_a_python_payoff_does_not_hand_the_gil_to_another_thread_at_every_call():
+    ticks, seen, done = [], set(), threading.Event()
 
-    def spin():
-        while spins:
-            with contextlib.suppress(IndexError):
-                spins[0] += 1
+    def tick():
+        while not done.wait(0.0005):
+            ticks.append(None)
 
-    with la.Module(FIVE, lambda action, rng: seen.add(spins[0]) or 0, seed=1) as module:
-        thread = threading.Thread(target=spin)
+    thread, interval = threading.Thread(target=tick), sys.getswitchinterval()
+    with la.Module(FIVE, lambda action, rng: seen.add(len(ticks)) or 0, seed=1) as module:
+        sys.setswitchinterval(100)  # so the other thread runs only when this one lets go
         thread.start()
         try:
-            module.run(20_000)
+            module.run(200_000)
         finally:
-            spins.clear()
+            done.set()
+            sys.setswitchinterval(interval)
             thread.join()
-    assert len(seen) < 200  # turns that the other thread had
+    assert len(seen) < 10
