@@ -21,6 +21,7 @@ from fusers.native import (
     Ints,
     Struct,
     call_c,
+    clock,
     compiled,
     exchange,
     fetch_or,
@@ -33,8 +34,8 @@ SLEEPER, PAUSE, SLOW = 1, 2, 4
 SHIFT = 3
 HALTED = -1
 
-_SPINS = 2048
-_YIELD_EVERY = 128  # spins, in case the worker that is awaited has been put on the same core
+_BRIEF_NS, _PATIENT_NS = 50_000, 2_000_000  # how long to spin
+_YIELD_EVERY = 128  # spins
 _NAP_US = 4000  # the longest sleep without a futex
 _TIMEOUT_NS = 50_000_000  # the longest sleep on a futex, in case its waker was killed
 _FUTEX_WAIT, _FUTEX_WAKE, _ALL = 0, 1, 2**31 - 1  # not FUTEX_PRIVATE: the word is shared
@@ -61,7 +62,7 @@ class Waiter(Struct):
 
     words: Ints
     halt: int  # the index of the word that ends any wait
-    spins: int
+    spin_ns: int
     futex: int
     timeout: Ints  # a struct timespec
     syscall: int
@@ -74,7 +75,7 @@ def waiter(words: Ints, halt: int, spin: bool, futex: int) -> Waiter:
     return Waiter(
         words=words,
         halt=halt,
-        spins=_SPINS if spin else 0,
+        spin_ns=_PATIENT_NS if spin else 0,
         futex=futex,
         timeout=np.array([0, _TIMEOUT_NS], np.int64),
         **{name: _libc(name) for name in ("syscall", "sched_yield", "usleep")},
@@ -100,23 +101,33 @@ def post(how: Waiter, flag: int, step: int, marks: int) -> None:
 
 @compiled
 def wait(how: Waiter, flag: int, step: int) -> int:
-    """Wait for the data of `step`. Returns the marks that came with them, or HALTED."""
-    words, tries = how.words, 0
+    """Wait for the data of `step`. Returns the marks that came with them, or HALTED.
+
+    Waking a core can take a millisecond on a virtual machine. A waker that gave up spinning sooner
+    would sleep in its turn, and so on at every step. So a worker spins for longer than that, unless
+    its last wait showed that spinning would be in vain.
+    """
+    words, tries, began, waited = how.words, 0, 0, 0
     while True:
         seen = load_acquire(words, flag)
         if seen >> SHIFT > step:
-            return seen & (PAUSE | SLOW)
+            break
         if load_acquire(words, how.halt):
             return HALTED
         tries += 1
-        if tries <= how.spins:
+        if waited < how.spin_ns and tries % _YIELD_EVERY:
             relax()
-            if tries % _YIELD_EVERY == 0:
-                call_c(how.sched_yield)
+            continue
+        began = began or clock()
+        waited = clock() - began
+        if waited < how.spin_ns:
+            call_c(how.sched_yield)  # the worker that is awaited may be on this very core
         elif not how.futex:
-            naps = tries - how.spins  # each nap is a small part of the time waited so far
-            call_c(how.usleep, min(10 + naps * naps // 4, _NAP_US))
+            call_c(how.usleep, min(10 + waited // 20_000, _NAP_US))  # a twentieth of the wait
         elif fetch_or(words, flag, SLEEPER) >> SHIFT <= step:
             # The kernel returns at once if the word has changed, and may return for no reason.
             address, timeout = words.ctypes.data + 8 * flag, how.timeout.ctypes.data
             call_c(how.syscall, how.futex, address, _FUTEX_WAIT, seen | SLEEPER, timeout)
+    if how.spin_ns and waited >= _BRIEF_NS:
+        how.spin_ns = _PATIENT_NS if clock() - began < _PATIENT_NS else _BRIEF_NS
+    return seen & (PAUSE | SLOW)

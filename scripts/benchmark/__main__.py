@@ -25,6 +25,8 @@ def race(repeats, **contenders):
     """Each contender's seconds for a step, in every round."""
     with contextlib.ExitStack() as stack:
         runs = {name: stack.enter_context(contender) for name, contender in contenders.items()}
+        for run in runs.values():
+            run(1)  # so that none is still starting while another is timed
         steps = {name: _steps_for_a_turn(run) for name, run in runs.items()}
         rounds = [{n: run(steps[n]) / steps[n] for n, run in runs.items()} for _ in range(repeats)]
     return {name: [times[name] for times in rounds] for name in runs}
@@ -32,8 +34,7 @@ def race(repeats, **contenders):
 
 def _steps_for_a_turn(run):
     steps = 1
-    run(steps)
-    while (seconds := run(steps)) < SECONDS / 10:
+    while (seconds := min(run(steps), run(steps))) < SECONDS / 5:
         steps *= 4
     return max(round(steps * SECONDS / seconds), 1)
 
