@@ -13,12 +13,15 @@ from parallel_la.result import Result
 
 _SECONDS = 3.0  # between saves
 _COST = 0.01  # unless saving would then take more than this part of the time
+_WORDS = {"automaton": "automaton (for a search: its space, x0 or direction)"}
 
 
 def differences(one: dict[str, Any], other: dict[str, Any]) -> str:
     """How two problems' identities differ, in words; empty if they do not."""
     found = [
-        f"{name} ({one[name]} and {other[name]})" if name in ("members", "seed") else name
+        f"{name} ({one[name]} and {other[name]})"
+        if name in ("members", "seed")
+        else _WORDS.get(name, name)
         for name in one
         if None not in (one[name], other[name]) and one[name] != other[name]
     ]

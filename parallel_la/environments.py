@@ -134,5 +134,6 @@ class LabelledPatterns(Environment):
         if others or actions is None or not np.isin(range(self.classes), actions.signals).all():
             raise ValueError(
                 f"these patterns need one output whose actions include 0 to {self.classes - 1}, "
-                f"and the automaton's outputs have the actions {[a for _, a in outputs]}"
+                f"and the automaton has {len(outputs)} output(s) of {len(actions or ())} actions; "
+                "end a network with Or() for two classes, or with Largest for more"
             )

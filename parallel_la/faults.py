@@ -83,6 +83,13 @@ class Ledger:
                     member,
                     given,
                 ) from fault.error
+            if not (self.failures or self._failed):
+                logging.getLogger("parallel_la").warning(
+                    "parallel-la: at step %d the payoff %s\nGoing on, as max_failures allows. "
+                    "Later failures are only counted.",
+                    fault.step,
+                    what,
+                )
             if fault.step == self._step:  # or it ended just as it timed out
                 self._failed.add(fault.call)
                 written_off.append(fault.call)

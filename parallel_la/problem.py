@@ -83,9 +83,9 @@ class Problem:
             self.context_size = available = len(self.first_context)
             self.shared = bool(shared)
         if features > available:
+            fix = "lower features" if available else "pass context=, a function of (step, rng)"
             raise ValueError(
-                f"the automaton reads {features} features and the context has {available}; pass "
-                "context=, a function of (step, rng) that returns at least as many numbers"
+                f"the automaton reads {features} features and the context has {available}; {fix}"
             )
         if payoff is not None and not isinstance(payoff, Environment):
             arguments = ["action", "context", "rng"] if self.context_size else ["action", "rng"]

@@ -165,7 +165,8 @@ class Automaton:
 
     def __repr__(self) -> str:
         names = [name for name in inspect.signature(type(self)).parameters if name in vars(self)]
-        settings = ", ".join(f"{name}={_BRIEF.repr(vars(self)[name])}" for name in names)
+        shown = {n: getattr(vars(self)[n], "__name__", _BRIEF.repr(vars(self)[n])) for n in names}
+        settings = ", ".join(f"{name}={text}" for name, text in shown.items())
         return f"{type(self).__name__}({settings})"
 
 

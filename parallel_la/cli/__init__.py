@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from parallel_la.cli.common import is_root
-from parallel_la.errors import RunError
+from parallel_la.errors import CheckpointError, RunError
 
 _COMMANDS = ("minimize", "learn", "speedup")
 
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (RunError, ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-        # A step's error reaches every rank, and one copy of it is enough.
-        if not isinstance(error, RunError) or is_root():
+        # A step's or a checkpoint's error reaches every rank, and one copy of it is enough.
+        if not isinstance(error, RunError | CheckpointError) or is_root():
             print(f"parallel-la: error: {error}", file=sys.stderr)
         return 1 if isinstance(error, RunError) else 2

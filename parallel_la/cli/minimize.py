@@ -35,3 +35,5 @@ def run(args: argparse.Namespace) -> None:
             raise la.RunError(f"{used_up}{error.__cause__}") from None
         raise
     common.write_json(result.as_dict(), args.output)
+    if result.failures and result.failures == result.nfev:
+        raise la.RunError(f"all {result.nfev} runs of the program failed")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fusers import launcher, machine
+from fusers.native import is_jitted
 from parallel_la import checks
 from parallel_la.errors import PayoffError
 from parallel_la.module import Module
@@ -81,6 +82,11 @@ def minimize(
     """
     began = time.monotonic()
     require_arguments("f", f, ["params", "rng"])
+    if is_jitted(f):
+        raise TypeError(
+            "f gets a dict, which a numba function cannot take; compile the simulator and call it "
+            'from a Python f, as in lambda params, rng: simulate(params["x"], rng)'
+        )
     if callback is not None:
         require_arguments("callback", callback, ["result"])
     deadline = None if time_limit is None else began + checks.positive("time_limit", time_limit)
@@ -91,6 +97,11 @@ def minimize(
     if members is None:
         members = saved_members(checkpoint, comm) if resume is None else resume.members
     plan = Plan(Space(space), budget, members, x0, -1 if maximize else 1)
+    if resume is not None and plan.rule.identity() != resume._plan.rule.identity():
+        raise ValueError(
+            "resume is from another problem: its space, x0 or direction differs. To search anew "
+            "from its answer, pass x0=result.x instead"
+        )
     _mention_idle_cores(plan, workers, comm)
     objective = Objective(f, plan.space)
     settings: dict[str, Any] = {"members": plan.members, "seed": seed, "workers": workers}

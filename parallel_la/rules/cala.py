@@ -44,7 +44,7 @@ def apply(part: Part, plays: Plays) -> float:
     if _phi(part) < 1e-15 * abs(state[_MEAN]):  # it would freeze there, and look like an answer
         raise FloatingPointError(
             "a CALA's samples no longer differ from its mean. It has diverged, and needs a smaller "
-            "rate; or min_sd is too small for numbers of this size"
+            "rate or smaller payoffs; or min_sd is too small for numbers of this size"
         )
     return _settled(state, change, plays.step + 1)
 

@@ -19,6 +19,7 @@ from parallel_la.rules.langevin import BOUND, NOISE, PULL, RATE, move, softmax
 from parallel_la.streams import uniform
 
 _MEMORY = 200  # steps, of the running mean
+_LEAP = 8  # the logistic's slope is at most 1/4, so steps longer than this overshoot
 
 
 @compiled
@@ -58,16 +59,24 @@ def _sample(part: Part, plays: Plays, generate: Any) -> None:
 
 
 @compiled
+def _certainty(x: Floats, p: Floats, speed: float) -> float:
+    """The best action's probability, or 0 where a single step could have saturated it by chance."""
+    best = leap = 0.0
+    for probability in p:
+        best = max(best, probability)
+    for feature in x:
+        leap += speed * feature * feature  # how far one step can move this context's score
+    return best if leap < _LEAP else 0.0
+
+
+@compiled
 def _contribute(part: Part, plays: Plays, generate: Any, differentiate: Any) -> None:
     r, u = len(part.values), part.state[:-1]
     p, gradient, x = part.scratch[:r], part.scratch[r : r + len(u)], part.scratch[r + len(u) :]
     for j in range(plays.count):
         _read_context(part, plays, j, x)
         generate(x, u, p)
-        best = 0.0
-        for probability in p:
-            best = max(best, probability)
-        add(part.sums, len(u), best)
+        add(part.sums, len(u), _certainty(x, p, plays.members * part.params[RATE]))
         if plays.payoffs[j]:
             differentiate(x, u, p, part.choices[j], gradient)
             for i in range(len(u)):
@@ -135,7 +144,8 @@ class GLA(Rule):
     """Learns which action suits each context. Payoffs are in [0, 1].
 
     It meets a threshold when the best action's probability, averaged over the contexts of the last
-    200 steps or so, has reached it, and σ is 0.01 or less.
+    200 steps or so, has reached it, and σ is 0.01 or less. Scale features to about ±1. Large ones
+    saturate it at once, so a context with members × rate × |x|² of 8 or more counts as unsure.
 
     Parameters
     ----------
@@ -211,13 +221,18 @@ class GLA(Rule):
         if self.noise:
             langevin.check(self.params, members)
 
-    def weights(self, state: Floats) -> Floats:
-        """The parameters u in a result's `state`."""
-        return checks.array("state", state, 1)[: len(self.start) - 1].copy()
+    def weights(self, state: Any) -> Floats:
+        """The parameters u in a result, or in its `state`."""
+        return checks.array("state", getattr(state, "state", state), 1)[
+            : len(self.start) - 1
+        ].copy()
 
-    def probabilities(self, state: Floats, contexts: Any) -> FloatRows:
-        """Each action's probability in a result's `state`, for a context or for rows of them."""
-        x, u = checks.array("contexts", contexts)[..., : self.features].copy(), self.weights(state)
+    def probabilities(self, state: Any, contexts: Any) -> FloatRows:
+        """Each action's probability in a result or state, for a context or for rows of them."""
+        x = checks.array("contexts", np.atleast_1d(contexts))[..., : self.features].copy()
+        if x.shape[-1] < self.features:
+            raise ValueError(f"a context needs {self.features} entries, not {x.shape[-1]}")
+        u = self.weights(state)
         if self._functions[0]:
             return np.apply_along_axis(lambda row: np.array(self._functions[0](row, u)), -1, x)
         weights = np.zeros((len(self.actions), self.features))

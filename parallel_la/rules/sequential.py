@@ -87,6 +87,17 @@ class SequentialRule(FiniteRule):
                 np.append(checks.distribution(generating(own), r), own),
                 len(own),
             )
+        self._try(self.start[-self.cells :].copy())
+
+    def _try(self, state: Floats) -> None:
+        direction = self.update(state, 0, 1.0)
+        if np.shape(direction) != state.shape:
+            raise TypeError(f"update must return {len(state)} numbers, and returned {direction!r}")
+        if self.generating is None and abs(total := np.sum(direction)) > 1e-9:
+            raise ValueError(
+                f"update must return a direction, which sums to 0, and this one sums to {total:g}; "
+                "return the change in the probabilities, not their new values"
+            )
 
     @property
     def contribute(self) -> Callable[[Part, Plays], None]:  # type: ignore[override]

@@ -77,7 +77,7 @@ def _papers(report: "SpeedupReport") -> Iterator[str]:
     plan = report.plan
     title = "3. TIME TO CONVERGE with a worker for each member, against the sequential rule."
     if not report.steps:
-        yield f"{title} Needs 1."
+        yield f"{title} Needs the step counts of section 1."
         return
     yield _table(
         f"{title} This is the papers' speedup: the steps of 1, times the measured step.",

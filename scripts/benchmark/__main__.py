@@ -21,22 +21,22 @@ SECONDS = 0.3  # for one turn
 HEADER = "| case | a step | against | its step | ratio | target |\n|---|---|---|---|---|---|"
 
 
-def race(repeats, **contenders):
+def race(repeats, turn=SECONDS, **contenders):
     """Each contender's seconds for a step, in every round."""
     with contextlib.ExitStack() as stack:
         runs = {name: stack.enter_context(contender) for name, contender in contenders.items()}
         for run in runs.values():
             run(1)  # so that none is still starting while another is timed
-        steps = {name: _steps_for_a_turn(run) for name, run in runs.items()}
+        steps = {name: _steps_for_a_turn(run, turn) for name, run in runs.items()}
         rounds = [{n: run(steps[n]) / steps[n] for n, run in runs.items()} for _ in range(repeats)]
     return {name: [times[name] for times in rounds] for name in runs}
 
 
-def _steps_for_a_turn(run):
+def _steps_for_a_turn(run, turn):
     steps = 1
     while (seconds := min(run(steps), run(steps))) < SECONDS / 5:
         steps *= 4
-    return max(round(steps * SECONDS / seconds), 1)
+    return max(round(steps * turn / seconds), 1)
 
 
 def row(case, own, peer, theirs, least=None, most=None):
@@ -124,6 +124,7 @@ def waiting(repeats):
 def uneven(repeats):
     t = race(
         repeats,
+        turn=1.5,  # enough sleeps for their mean to be near 5 ms
         claims=ours.module(payoffs.sleeps_unevenly, 128, 8),
         blocks=ours.module(payoffs.sleeps_unevenly, 128, 8, read="exclusive"),
     )

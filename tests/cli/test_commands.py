@@ -195,3 +195,10 @@ def test_learn_takes_any_automaton_and_explains_bad_references(cli, tmp_path, mo
         "json.py:payoff": "rename json.py",
     }.items():
         assert message in cli("learn", reference, *options)[1]
+
+
+def test_a_study_whose_every_run_fails_says_why_and_exits_with_1(tmp_path, caplog):
+    (study := tmp_path / "study.toml").write_text("max_failures = 99\n" + STUDY, encoding="utf-8")
+    assert main(["minimize", str(study)]) == 1  # there is no model.sh
+    assert caplog.text.count("Later failures are only counted") == 1
+    assert "model.sh" in caplog.text

@@ -5,6 +5,7 @@ import math
 import pickle
 import time
 
+import numba
 import numpy as np
 import pytest
 
@@ -225,3 +226,14 @@ def test_the_simpy_example(tmp_path):
     result = dict(line.strip().split(": ", 1) for line in lines)
     assert result["success"] == "True"
     assert float(result["fun"]) < 0.8 * float(start)
+
+
+def test_a_compiled_f_is_refused_with_the_way_out():
+    with pytest.raises(TypeError, match="compile the simulator"):
+        la.minimize(numba.njit(lambda params, rng: 0.0), {"x": la.Real(0, 1)}, budget=8)
+
+
+def test_resuming_another_space_names_the_cause():
+    first = la.minimize(lambda params, rng: params["x"], {"x": la.Real(0, 1)}, budget=8, workers=1)
+    with pytest.raises(ValueError, match=r"space, x0 or direction.*x0=result\.x"):
+        la.minimize(lambda params, rng: 0, {"x": la.Real(0, 2)}, budget=16, resume=first)

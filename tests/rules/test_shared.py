@@ -143,7 +143,7 @@ def test_a_users_rule_may_keep_parameters_in_place_of_probabilities():
 
 
 def test_a_users_rule_that_leaves_the_simplex_is_an_error():
-    update = numba.njit(lambda p, index, payoff: np.ones(len(p)))
+    update = numba.njit(lambda p, index, payoff: np.arange(5.0) - 2)
     with pytest.raises(la.RunError, match="no longer a distribution"):
         learn(la.SequentialRule(5, update), REWARDS)
 
@@ -184,6 +184,9 @@ def test_a_state_that_stops_being_finite_is_an_error_and_the_last_whole_step_sta
         (lambda: la.CALA(sd=0), "sd must be above 0"),
         (lambda: la.CALA(rate=0.1).check(4), "overshoots"),
         (lambda: la.SequentialRule(2, lambda p, index, payoff: p), "numba.njit"),
+        (lambda: la.SequentialRule(2, numba.njit(lambda p, index, payoff: p)), "sums to 1"),
+        (lambda: la.SequentialRule(2, numba.njit(lambda p, index, payoff: None)), "returned None"),
+        (lambda: la.GLA(2, 3).probabilities(np.zeros(4), [1, 0]), "needs 3 entries"),
         (lambda: la.Team([]), "at least one player"),
         (lambda: la.Team([2, 2]), "must be an automaton"),
         (lambda: la.Network(2, []), "layers must list"),
@@ -204,3 +207,16 @@ def test_the_largest_module_is_allowed_despite_rounding():
 def test_a_cala_that_diverges_is_an_error(seed):
     with pytest.raises(la.RunError, match="smaller rate"):
         learn(la.CALA(rate=0.01), lambda x, rng: -100 * x * x, members=16, seed=seed)
+
+
+def test_a_gla_that_large_features_saturate_has_not_converged():
+    gla = la.GLA(2, 2)
+    result = learn(
+        gla,
+        lambda action, x, rng: action == (x[0] > 50),
+        context=lambda step, rng: (rng.uniform(20, 100), 1),
+        members=8,
+        max_steps=3000,
+    )
+    assert gla.probabilities(result, [[30, 1], [70, 1]]).max(axis=1).min() > 0.99
+    assert not result.converged
