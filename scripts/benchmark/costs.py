@@ -1,7 +1,6 @@
 """Start-up, memory, and how a step grows with the problem. Each case runs in a new process."""
 
 import json
-import resource
 import statistics
 import subprocess
 import sys
@@ -56,7 +55,7 @@ def _largest_worker():
 
 
 def scale(repeats):
-    print("| members | actions | players | opening | a step, 1 worker | 2 workers | peak memory |")
+    print("| members | actions | players | opening | a step, 1 worker | 2 workers | memory added |")
     print("|---|---|---|---|---|---|---|")
     for size in SIZES:
         opening, one, two, memory = _child(__file__, *map(str, (*size, repeats)))
@@ -75,8 +74,8 @@ def _measure(members, actions, players, repeats):
     def team(actions, players):
         return la.Team([la.RewardInaction(actions, payoffs.RATE)] * players)
 
-    def peak():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    def resident():
+        return psutil.Process().memory_info().rss / 1e6
 
     def step(run):
         steps = max(round(0.3 / run(1)), 2)
@@ -85,9 +84,9 @@ def _measure(members, actions, players, repeats):
 
     payoff = numba.njit(lambda action, rng: rng.random() < 0.5 + 0.4 * (action[0] == 0))
     la.learn(team(2, 1), payoff, max_steps=1)  # everything is compiled from here on
-    base, began = peak(), time.perf_counter()
+    base, began = resident(), time.perf_counter()
     with ours.module(payoff, members, 1, team(actions, players)) as run:
-        opening, one, memory = time.perf_counter() - began, step(run), peak() - base
+        opening, one, memory = time.perf_counter() - began, step(run), resident() - base
     with ours.module(payoff, members, 2, team(actions, players)) as run:
         return opening, one, step(run), memory
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import mmap
+import os
 
 import numpy as np
 import pytest
@@ -25,14 +26,21 @@ def count_to(rounds, backend, job):
 
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(
-    ("crowded", "fan_in", "exclusive"), [(False, 2, False), (False, 1, True), (True, 2, False)]
+    ("rounds", "workers", "cores", "fan_in", "exclusive"),
+    [
+        (10**6, 2, 2, 2, False),
+        (10**6, 2, 2, 1, True),
+        (10**6, 3, 1, 2, False),
+        (10**5, 3, 2, 2, False),  # fewer, because waking another core is slow on a virtual machine
+    ],
 )
-def test_a_million_rounds_with_no_torn_or_stale_read(crowded, fan_in, exclusive):
-    workers = machine.usable_cores() + 1 if crowded else 2
-    pool = Pool(workers, fan_in, exclusive, None)
-    faults, last = count_to(10**6, pool, Counter(workers + 1))
+def test_no_read_is_ever_torn_or_stale(request, rounds, workers, cores, fan_in, exclusive):
+    allowed = machine.affinity()
+    request.addfinalizer(lambda: os.sched_setaffinity(0, allowed))
+    os.sched_setaffinity(0, sorted(allowed)[:cores])
+    faults, last = count_to(rounds, Pool(workers, fan_in, exclusive, None), Counter(workers + 1))
     assert faults == []
-    assert last.record.tolist() == [10**6 * (i + 1) for i in range(RECORD)]
+    assert last.record.tolist() == [rounds * (i + 1) for i in range(RECORD)]
 
 
 @pytest.mark.parametrize("workers", [2, 3])
