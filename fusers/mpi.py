@@ -13,13 +13,13 @@ import numpy as np
 import threadpoolctl
 from mpi4py.run import set_abort_status
 
-from fusers import flags, generators, launcher, machine, segment
+from fusers import collective, flags, generators, launcher, machine, segment
 from fusers.backend import Backend, footprint
 from fusers.board import Board, Layout, Plan, Snapshot, share
-from fusers.job import NO_CALL, PHASES, Fault, Job, Order, Report, describe
+from fusers.job import PHASES, Job, Order, Report
 from fusers.native import Floats, Ints
 from fusers.seat import Seat
-from fusers.uplink import Uplink, finish
+from fusers.uplink import Uplink
 from fusers.watchdog import Watchdog
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Ranks(Backend):
     def __init__(self, comm: Any, fan_in: int, exclusive: bool, timeout: float | None) -> None:
         self._mpi = launcher.load_mpi()
         self._fan_in, self._exclusive, self._timeout = fan_in, exclusive, timeout
-        self.workers, self.root, self._name = comm.size, comm.rank == 0, f"rank {comm.rank}"
+        self.workers, self._rank, self.root = comm.size, comm.rank, comm.rank == 0
         self._resources = contextlib.ExitStack()
         self._open = True
         self._window: Any = None
@@ -47,7 +47,7 @@ class Ranks(Backend):
         atexit.register(self.close)  # or the others would wait for a rank that has exited
         with self._in_unison():
             self._comm, request = comm.Idup()
-            finish(request)
+            collective.finish(request)
         self._resources.callback(self._comm.Free)
 
     def start(self, job: Job, start: Snapshot) -> None:
@@ -56,7 +56,7 @@ class Ranks(Backend):
             self.leads = node.rank == 0
             leaders = self._own(self._comm.Split(not self.leads, self._comm.rank))
             host = self._own(self._comm.Split_type(self._mpi.COMM_TYPE_SHARED))
-            cores = machine.usable_cores(set().union(*host.allgather(machine.affinity())))
+            cores = collective.usable_cores(host)
             # Ranks may be dealt to nodes in any order, so count them off node by node.
             before = node.bcast((leaders.exscan(node.size) or 0) if self.leads else None)
         self._threads = max(cores // host.size, 1)
@@ -73,7 +73,7 @@ class Ranks(Backend):
                 self.board.words[:] = 0
                 self.board.load(start)
                 self.board.rewind()
-            self._seat = Seat(job, self.board, node.rank, self._name, self.root)
+            self._seat = Seat(job, self.board, node.rank, f"rank {self._rank}", self.root)
             if self.leads and leaders.size > 1:
                 self._uplink = Uplink(leaders, self._seat, self._fan_in)
             self._watchdog = Watchdog(self._seat, self._timeout, self._listen)
@@ -124,20 +124,7 @@ class Ranks(Backend):
             self._seat.abandon()
 
     def together(self, action: Callable[[], T]) -> list[T]:
-        error = None
-        try:
-            value: Any = action()
-        except BaseException as raised:
-            error = raised
-            value = Fault("error", self._name, 0, NO_CALL, describe(raised), raised)
-        values = self._meet(_SHARING, value)[1]
-        if error is not None:
-            raise error
-        for fault in values:
-            if isinstance(fault, Fault):
-                cause = RuntimeError(f"on {fault.where}:\n{fault.text}")
-                raise fault.error or cause from (cause if fault.error else None)
-        return values
+        return collective.together(action, self._rank, lambda news: self._meet(_SHARING, news)[1])
 
     def close(self) -> None:
         if self._open and not self._mpi.Is_finalized():
@@ -184,7 +171,7 @@ class Ranks(Backend):
             counts[:PHASES], purposes[:], counts[-1] = seconds, 0, news is not None
             purposes[purpose] = 1
             self._sync()
-            finish(self._comm.Iallreduce(self._mpi.IN_PLACE, counts))
+            collective.finish(self._comm.Iallreduce(self._mpi.IN_PLACE, counts))
             self._sync()
             if purpose != _LEAVING and purposes[purpose] == self.workers:
                 everyone = self._comm.allgather(news) if counts[-1] else [None] * self.workers

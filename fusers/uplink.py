@@ -5,33 +5,19 @@ one. So that none spends an hour on a step that has failed already, an empty ala
 every edge of the tree, once each way.
 """
 
-import os
-import time
 from typing import Any
 
 import numpy as np
 
 from fusers import sums
 from fusers.board import children, parent
+from fusers.collective import finish
 from fusers.flags import HALTED
 from fusers.native import IntRows, Prototype
 from fusers.seat import Seat
 
 _MERGE = Prototype(None, IntRows, IntRows)
-_EAGER_SECONDS, _NAP_SECONDS = 0.001, 0.02
 _STEP, _ALARM = range(2)  # tags
-
-
-def finish(*requests: Any) -> None:
-    """Wait for MPI requests. A blocking call would burn a core for as long as it waited."""
-    began = time.perf_counter()
-    for request in requests:
-        while not request.Test():
-            waited = time.perf_counter() - began
-            if waited < _EAGER_SECONDS:
-                os.sched_yield()
-            else:
-                time.sleep(min(waited / 20, _NAP_SECONDS))
 
 
 class Uplink:

@@ -13,7 +13,10 @@ from parallel_la.result import Result
 
 _SECONDS = 3.0  # between saves
 _COST = 0.01  # unless saving would then take more than this part of the time
-_WORDS = {"automaton": "automaton (for a search: its space, x0 or direction)"}
+_WORDS = {
+    "automaton": "automaton (for a search: its space, x0 or direction)",
+    "environment": "environment (for a study: its command)",
+}
 
 
 def differences(one: dict[str, Any], other: dict[str, Any]) -> str:
@@ -46,6 +49,13 @@ class Checkpoint:
             raise CheckpointError(
                 f"{self._file.path} is from another problem: it and this run differ in {found}. "
                 "Run with the settings that made it, or choose another path"
+            )
+
+    def announce(self) -> None:
+        """Say that the run does not start afresh, since its payoff may have changed unseen."""
+        if self.held and (step := self.held.snapshot.step):
+            logging.getLogger("parallel_la").warning(
+                "parallel-la: resuming %s from step %d", self._file.path, step
             )
 
     def save(self, result: Callable[[], Result], *, only_if_due: bool = False) -> None:

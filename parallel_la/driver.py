@@ -28,6 +28,7 @@ from parallel_la.faults import Ledger
 from parallel_la.problem import Problem
 from parallel_la.result import Result, Timing
 from parallel_la.rule import Rule
+from parallel_la.storage import Stored
 from parallel_la.task import Viewer
 
 _SECONDS = 0.25  # how often the workers report back, for the progress bar and the checkpoint
@@ -37,7 +38,8 @@ class Driver:
     """Owns a back end and a checkpoint, from now until `close`.
 
     `pose` checks the user's arguments, given the seed to use if they name none. It returns the
-    problem, its ledger, and any other settings that all ranks must share.
+    problem, its ledger, and any other settings that all ranks must share. The steps go on from
+    what the checkpoint holds, or from the result to `resume`.
     """
 
     def __init__(
@@ -45,30 +47,44 @@ class Driver:
         backend: Backend,
         pose: Callable[[int], tuple[Problem, Ledger, dict[str, Any]]],
         checkpoint: str | os.PathLike[str] | None,
+        resume: Result | None,
     ) -> None:
         began = time.perf_counter()
         self.backend, self.threshold = backend, math.inf
         self._checkpoint: Checkpoint | None = None
+        earlier: Stored | None = None
         self._stepping = threading.RLock()  # another thread may ask for the result at any time
         self._seconds, self._run_seconds, self._startup = np.zeros(PHASES), 0.0, 0.0
 
-        def open_checkpoint() -> int:
-            if backend.root and checkpoint is not None:
+        def find_seed() -> int:
+            nonlocal earlier
+            if resume is not None:
+                if not isinstance(resume, Result) or checkpoint is not None:
+                    raise TypeError(
+                        "resume takes an earlier result, and checkpoint a file; give only one"
+                    )
+                earlier = resume.stored()
+            elif backend.root and checkpoint is not None:
                 self._checkpoint = Checkpoint(checkpoint)
-            held = self._checkpoint and self._checkpoint.held
-            return held.problem["seed"] if held else secrets.randbits(48)
+                earlier = self._checkpoint.held
+            return earlier.problem["seed"] if earlier else secrets.randbits(48)
 
         def check() -> dict[str, Any]:
             self.problem, self._ledger, settings = pose(seed)
             self._identity = self.problem.identity()
             if self._checkpoint:
                 self._checkpoint.require(self._identity)
+            elif earlier and (found := differences(earlier.problem, self._identity)):
+                raise ValueError(
+                    f"resume is from another problem: it and this run differ in {found}"
+                )
             return self._identity | settings
 
         try:
-            seed = backend.together(open_checkpoint)[0]
+            seed = backend.together(find_seed)[0]
             self.agree(check)
-            start, self._ledger.failures, saving = backend.together(self._find_start)[0]
+            found = backend.together(lambda: self._find_start(earlier))
+            start, self._ledger.failures, saving = found[0]
             self._signals = [signal.SIGINT] + [signal.SIGTERM] * saving
             self._first_step = start.step
             backend.start(self.problem, start)
@@ -167,15 +183,17 @@ class Driver:
             raise RuntimeError("the module is closed")
         return self.backend.board
 
-    def _find_start(self) -> Any:
+    def _find_start(self, earlier: Stored | None) -> Any:
         """On the root: the first snapshot, the failures before it, and whether there is a file."""
         if not self.backend.root:
             return None
         # This compiles the problem, so that workers and other ranks find its code in the cache.
         record = self.viewer.first_record()
         engine.LOOK.entry(engine.look)  # so that an error need not wait for the compiler
-        if self._checkpoint and (held := self._checkpoint.held):
-            return held.snapshot, held.failures, True
+        if self._checkpoint:
+            self._checkpoint.announce()
+        if earlier:
+            return earlier.snapshot, earlier.failures, bool(self._checkpoint)
         return Snapshot(0, record, np.zeros(1, np.int64), record[None]), 0, bool(self._checkpoint)
 
     def _carry_out(self, order: Order) -> Report:
@@ -192,9 +210,9 @@ class Driver:
             self._write_notes(calls, [self.problem.failure(step, ledger.payoff) for _ in calls])
         return report
 
-    def _action_of(self, fault: Fault) -> Any:
+    def _action_of(self, fault: Fault) -> tuple[Any, str]:
         self.viewer.show(self._board.record(fault.step), fault.step)
-        return self.viewer.arguments(fault.call)[0]
+        return self.problem.described.show(self.viewer.arguments(fault.call)[0])
 
     def _write_notes(self, calls: Sequence[int], notes: Sequence[Ints]) -> None:
         if self.backend.leads and len(calls):

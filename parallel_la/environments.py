@@ -7,11 +7,11 @@ import numpy as np
 
 from fusers.native import Floats, compiled, generator
 from parallel_la import checks
-from parallel_la.payoffs import COMMON, Play
+from parallel_la.payoffs import COMMON, Described, Play
 from parallel_la.rule import Signal
 
 
-class Environment:
+class Environment(Described):
     """A payoff made of cached functions of a `Play`, and the `data` that they read."""
 
     data: Floats
@@ -23,6 +23,9 @@ class Environment:
 
     def check(self, outputs: Sequence[Signal]) -> None:
         """Raise ValueError unless the payoff is defined for every action."""
+
+    def identity(self) -> memoryview:
+        return self.data.data
 
 
 def _table_payoff(play: Play) -> int:

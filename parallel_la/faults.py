@@ -2,7 +2,6 @@
 
 import logging
 import math
-import reprlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -56,7 +55,9 @@ class Ledger:
         self._failed.clear()
         self._crashes.clear()
 
-    def settle(self, faults: Sequence[Fault], action: Callable[[Fault], Any]) -> list[int]:
+    def settle(
+        self, faults: Sequence[Fault], action: Callable[[Fault], tuple[Any, str]]
+    ) -> list[int]:
         """The calls that get the failure payoff in the replay. Raises if there is to be none."""
         crashed = {fault.call for fault in faults if fault.kind == "crash"}
         self._crashes.update(crashed)
@@ -74,26 +75,24 @@ class Ledger:
             if fault.call == NO_CALL:
                 raise RunError(f"step {self._step} {what}") from fault.error
             if not self.tolerant:
-                member, given = fault.call // self._evaluations, action(fault)
-                limit = f" (max_failures={self.max_failures} is used up)" * bool(self.max_failures)
-                raise PayoffError(
-                    f"at step {fault.step}, member {member}, action {_BRIEF.repr(given)}{limit}, "
-                    f"the payoff {what}",
-                    fault.step,
-                    member,
-                    given,
-                ) from fault.error
+                raise self._error(fault, what, *action(fault)) from fault.error
             if not (self.failures or self._failed):
                 logging.getLogger("parallel_la").warning(
-                    "parallel-la: at step %d the payoff %s\nGoing on, as max_failures allows. "
-                    "Later failures are only counted.",
-                    fault.step,
-                    what,
+                    "parallel-la: %s\nGoing on, as max_failures allows. Later failures are only "
+                    "counted.",
+                    self._error(fault, what, *action(fault)),
                 )
             if fault.step == self._step:  # or it ended just as it timed out
                 self._failed.add(fault.call)
                 written_off.append(fault.call)
         return written_off
+
+    def _error(self, fault: Fault, what: str, action: Any, shown: str) -> PayoffError:
+        member = fault.call // self._evaluations
+        if self.max_failures and not self.tolerant:
+            shown += f" (max_failures={self.max_failures} is used up)"
+        text = f"at step {fault.step}, member {member}, {shown}, the payoff {what}"
+        return PayoffError(text, fault.step, member, action)
 
 
 def _what_happened(fault: Fault, crashes: int) -> str:
@@ -102,7 +101,3 @@ def _what_happened(fault: Fault, crashes: int) -> str:
     if fault.kind == "timeout":
         return f"{fault.text} on {fault.where}"
     return f"failed on {fault.where}:\n{fault.text}"
-
-
-_BRIEF = reprlib.Repr()
-_BRIEF.maxtuple, _BRIEF.maxstring, _BRIEF.maxother = 50, 200, 200

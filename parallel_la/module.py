@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from parallel_la import checks, engine
 from parallel_la.driver import Driver
 from parallel_la.faults import Ledger
 from parallel_la.payoffs import as_context, require_arguments
-from parallel_la.placement import choose_backend
+from parallel_la.placement import Read, choose_backend
 from parallel_la.problem import Problem
 from parallel_la.result import Result
 from parallel_la.rule import Automaton
@@ -42,7 +42,7 @@ class Module:
     workers : default one for each member, up to the usable cores
         Processes. It never changes the answer. 1 runs in the calling process, unless there is a
         `timeout`. Under an MPI launcher without `comm`, and without a payoff, the default is 1.
-    seed : default a new one, or the checkpoint's
+    seed : default a new one, or that of the run that is resumed
         Any non-negative int.
     comm
         An mpi4py communicator, whose ranks are then the workers.
@@ -57,6 +57,8 @@ class Module:
     checkpoint
         A file to save to and resume from. It knows the automaton, `members` and the seed, but not
         the payoff's code: delete it if you change what the payoff means.
+    resume
+        Instead of a checkpoint, an earlier result of the same problem to go on from.
     timeout : default none
         The seconds that one call of the payoff may take.
     max_failures : default 0
@@ -75,10 +77,11 @@ class Module:
         seed: int | None = None,
         comm: Any = None,
         fan_in: int | None = None,
-        read: Literal["concurrent", "exclusive"] = "concurrent",
+        read: Read = "concurrent",
         context: Callable[[int, np.random.Generator], Any] | None = None,
         shared_context: bool = True,
         checkpoint: str | os.PathLike[str] | None = None,
+        resume: Result | None = None,
         timeout: float | None = None,
         max_failures: int = 0,
         failure_payoff: float | None = None,
@@ -93,7 +96,7 @@ class Module:
         if payoff is None and comm is None and workers is None:
             workers = 1
         backend = choose_backend(members, workers, comm, fan_in, read, timeout)
-        self._driver = Driver(backend, pose, checkpoint)
+        self._driver = Driver(backend, pose, checkpoint, resume)
         self._lock, self._asked = threading.Lock(), -1
 
     @property

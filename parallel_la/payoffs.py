@@ -16,14 +16,7 @@ import numpy as np
 from numba import literal_unroll, types
 from numba.extending import overload, register_jitable
 
-from fusers.native import (
-    Floats,
-    Ints,
-    Prototype,
-    Struct,
-    call_python,
-    generator,
-)
+from fusers.native import Floats, Ints, Prototype, Struct, call_python, generator
 from parallel_la import checks
 from parallel_la.rule import Signal
 
@@ -47,6 +40,22 @@ class Play(Struct):
 
 
 PLAY = Prototype(int, Play)
+
+
+class Described:
+    """A payoff of the library's own, which can say more of itself than a bare function can."""
+
+    def identity(self) -> bytes | memoryview | None:
+        """What a checkpoint must match, if anything."""
+        return None
+
+    def show(self, action: Any) -> tuple[Any, str]:
+        """An action as the user knows it: its value, and the words for it in an error."""
+        return action, f"action {_BRIEF.repr(action)}"
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxtuple, _BRIEF.maxstring, _BRIEF.maxother = 50, 200, 200
 
 
 def require_arguments(name: str, function: Any, arguments: Sequence[str]) -> None:

@@ -13,7 +13,7 @@ from fusers.machine import require_memory
 from fusers.native import Floats, Ints, Linker
 from parallel_la import checks, engine, payoffs, streams
 from parallel_la.environments import Environment
-from parallel_la.payoffs import COMMON
+from parallel_la.payoffs import COMMON, Described
 from parallel_la.rule import MAX_BLOCK, Automaton, Wiring
 from parallel_la.task import Task
 
@@ -42,6 +42,7 @@ class Problem:
             )
         self.members = checks.whole("members", members, most=sums.MAX_TERMS)
         self.payoff, self.context, self.seed = payoff, context, seed
+        self.described = payoff if isinstance(payoff, Described) else Described()
         self.automaton, self.wiring = automaton, Wiring(automaton)
         self.linker, rules = Linker(), self.wiring.rules
         for rule in rules:
@@ -137,7 +138,7 @@ class Problem:
         rules = {id(r): hashlib.sha256(b"|".join(r.identity())).digest() for r in self.wiring.rules}
         for part in self.wiring.parts:
             digest.update(rules[id(part.rule)] + repr((list(part.inputs), part.player)).encode())
-        data = self.payoff.data.data if isinstance(self.payoff, Environment) else None
+        data = self.described.identity()
         return {
             "automaton": digest.hexdigest(),
             "members": self.members,

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import psutil
 
-from fusers import launcher
+from fusers import launcher, watch
+from parallel_la.payoffs import Described
 
 SEED = "seed"  # the placeholder that is not a parameter
 
@@ -43,7 +43,7 @@ def placeholders(argument: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Program:
+class Program(Described):
     """Runs `command` in `folder`, with no shell, and reads the cost from its last line."""
 
     command: Sequence[str]
@@ -66,6 +66,9 @@ class Program:
                     f"the program {error}\ncommand: {shlex.join(command)}\nin: {self.folder}\n"
                     f"the end of its stderr:\n{ending}"
                 ) from None
+
+    def identity(self) -> bytes:
+        return repr(list(self.command)).encode()
 
     def _run(self, command: list[str], output: IO[bytes], errors: IO[bytes]) -> None:
         try:
@@ -101,11 +104,9 @@ class Program:
 def _kill_family(process: "subprocess.Popen[bytes]") -> None:
     """End a process that is still running, and all that it started."""
     if process.returncode is None:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            parent = psutil.Process(process.pid)
-            for member in [parent, *parent.children(recursive=True)]:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    member.kill()
+        started = watch.descendants(process.pid)
+        process.kill()
+        watch.kill(started)
 
 
 def _text(value: Any) -> str:

@@ -42,9 +42,9 @@ def run(args: argparse.Namespace) -> None:
     common.check_output(Path(f"{args.output}.json"))
     given = {k: v for k, v in vars(args).items() if v is not None and k not in ("run", "output")}
     with common.stdout_to_stderr():
-        loaded = {
-            k: common.load(given[k]) for k in ("automaton", "payoff", "context") if k in given
-        }
+        with common.on_every_rank():
+            named = [k for k in ("automaton", "payoff", "context") if k in given]
+            loaded = {k: common.load(given[k]) for k in named}
         report = la.measure_speedup(**given | loaded)
     if common.is_root():
         print(report)

@@ -9,6 +9,7 @@ import numpy as np
 
 from parallel_la import checks
 from parallel_la.optimize.space import Params, Space
+from parallel_la.payoffs import Described
 from parallel_la.rules.search.draws import GROUP
 from parallel_la.rules.search.rule import Search
 
@@ -75,7 +76,7 @@ def own_stream(action: Sequence[float], rng: np.random.Generator) -> np.random.G
 
 
 @dataclass(frozen=True)
-class Objective:
+class Objective(Described):
     """The user's function, as the engine's payoff."""
 
     f: Callable[[Params, np.random.Generator], float]
@@ -83,3 +84,10 @@ class Objective:
 
     def __call__(self, action: Sequence[float], rng: np.random.Generator) -> float:
         return self.f(self.space.decode(action), own_stream(action, rng))
+
+    def identity(self) -> bytes | memoryview | None:
+        return self.f.identity() if isinstance(self.f, Described) else None
+
+    def show(self, action: Sequence[float]) -> tuple[Params, str]:
+        params = self.space.decode(action)
+        return params, f"params {params!r}"

@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +28,3 @@ def require_room(plan: Plan, module: Module) -> None:
             f"the run has already made {spent} calls, and budget={plan.budget} counts them too; "
             f"give a budget of at least {spent}"
         )
-
-
-@contextlib.contextmanager
-def as_checkpoint(run: Result) -> Iterator[Path]:
-    """A temporary file from which a module goes on where `run` ended."""
-    with tempfile.TemporaryDirectory(prefix="parallel-la-") as folder:
-        run.save(path := Path(folder, "resumed"))
-        yield path

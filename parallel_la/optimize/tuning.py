@@ -1,25 +1,23 @@
 """`minimize` and `maximize`: a module, run on the search rule until the budget is spent."""
 
-import contextlib
+import functools
 import logging
 import os
-import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from fusers import launcher, machine
 from fusers.native import is_jitted
 from parallel_la import checks
-from parallel_la.errors import PayoffError
 from parallel_la.module import Module
 from parallel_la.optimize.plan import Objective, Plan
 from parallel_la.optimize.result import OptimizeResult
-from parallel_la.optimize.resuming import as_checkpoint, require_room, saved_members
+from parallel_la.optimize.resuming import require_room, saved_members
 from parallel_la.optimize.space import Parameter, Params, Space
 from parallel_la.payoffs import require_arguments
+from parallel_la.placement import most_workers
 from parallel_la.result import Result
 from parallel_la.rules.search.draws import GROUP
 
@@ -91,8 +89,8 @@ def minimize(
         require_arguments("callback", callback, ["result"])
     deadline = None if time_limit is None else began + checks.positive("time_limit", time_limit)
     if resume is not None:
-        if not isinstance(resume, OptimizeResult) or checkpoint is not None:
-            raise TypeError("resume takes an earlier result, and checkpoint a file; give only one")
+        if not isinstance(resume, OptimizeResult):
+            raise TypeError(f"resume takes an earlier result of minimize, not {resume!r}")
         x0 = resume._plan.x0 if x0 is None else x0
     if members is None:
         members = saved_members(checkpoint, comm) if resume is None else resume.members
@@ -103,34 +101,38 @@ def minimize(
             "from its answer, pass x0=result.x instead"
         )
     _mention_idle_cores(plan, workers, comm)
-    objective = Objective(f, plan.space)
-    settings: dict[str, Any] = {"members": plan.members, "seed": seed, "workers": workers}
-    settings |= {"comm": comm, "timeout": timeout, "max_failures": max_failures}
+    open_module = functools.partial(
+        Module,
+        payoff=Objective(f, plan.space),
+        members=plan.members,
+        seed=seed,
+        workers=workers,
+        comm=comm,
+        timeout=timeout,
+        max_failures=max_failures,
+    )
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_naming_parameters(plan.space))
-        start = checkpoint if resume is None else stack.enter_context(as_checkpoint(resume._run))
-        with Module(plan.rule, objective, checkpoint=start, **settings) as module:
-            require_room(plan, module)
-            watch = _Watch(plan, module.steps, deadline, callback)
-            watching = watch if deadline or callback else None
-            run = module.run(plan.steps, None, callback=watching, progress=progress)
-        if run.steps == plan.steps:
-            return OptimizeResult(plan, run)
+    earlier = None if resume is None else resume._run
+    with open_module(plan.rule, checkpoint=checkpoint, resume=earlier) as module:
+        require_room(plan, module)
+        watch = _Watch(plan, module.steps, deadline, callback)
+        watching = watch if deadline or callback else None
+        run = module.run(plan.steps, None, callback=watching, progress=progress)
+    if run.steps == plan.steps:
+        return OptimizeResult(plan, run)
 
-        if checkpoint is None and not plan.rule.view(run.state).fresh.any():
-            rule, start = plan.searching_for(run.steps), stack.enter_context(as_checkpoint(run))
-            with Module(rule, objective, checkpoint=start, **settings) as module:
-                last = min(run.steps + plan.checks_after(run.steps), plan.steps)
-                run = module.run(last, None, progress=progress)
-        reasons = [watch.reason] if comm is None else comm.allgather(watch.reason)
-        result = OptimizeResult(plan, run, max(reasons))
-        if _TIME in reasons and checkpoint is None and 2 * result.nfev < plan.budget:
-            result.message += (
-                f". The search paces itself by the budget, so budget={result.nfev} would use "
-                "this time better"
-            )
-        return result
+    if checkpoint is None and not plan.rule.view(run.state).fresh.any():
+        with open_module(plan.searching_for(run.steps), resume=run) as module:
+            last = min(run.steps + plan.checks_after(run.steps), plan.steps)
+            run = module.run(last, None, progress=progress)
+    reasons = [watch.reason] if comm is None else comm.allgather(watch.reason)
+    result = OptimizeResult(plan, run, max(reasons))
+    if _TIME in reasons and checkpoint is None and 2 * result.nfev < plan.budget:
+        result.message += (
+            f". The search paces itself by the budget, so budget={result.nfev} would use "
+            "this time better"
+        )
+    return result
 
 
 def maximize(
@@ -163,25 +165,11 @@ class _Watch:
             raise StopIteration
 
 
-@contextlib.contextmanager
-def _naming_parameters(space: Space) -> Iterator[None]:
-    """Make a failed call's error show the user's values, rather than the point in the cube."""
-    try:
-        yield
-    except PayoffError as error:
-        error.action = space.decode(error.action)
-        shown = f"params {error.action!r}"
-        error.args = (re.sub(r"action \(.*?\)", lambda _: shown, str(error), count=1),)
-        raise
-
-
 def _mention_idle_cores(plan: Plan, workers: int | None, comm: Any) -> None:
     if comm is not None:
         cores = comm.size * (comm.rank == 0)
-    elif workers in (None, -1):
-        cores = 1 if launcher.launched() else machine.usable_cores()
     else:
-        cores = checks.whole("workers", workers)
+        cores = most_workers() if workers in (None, -1) else checks.whole("workers", workers)
     if cores > plan.members:
         wanted = -(-cores // GROUP) * GROUP
         logging.getLogger("parallel_la").warning(

@@ -1,17 +1,13 @@
 """Who takes part in a measurement: worker processes, or the first ranks of a communicator."""
 
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from fusers.job import NO_CALL, Fault, describe
-from fusers.uplink import finish
+from fusers.collective import finish, together
 
 T = TypeVar("T")
-
-_NAP_SECONDS = 0.02
 
 
 def on_first(comm: Any, ranks: int, action: Callable[[Any], T]) -> T:
@@ -22,26 +18,19 @@ def on_first(comm: Any, ranks: int, action: Callable[[Any], T]) -> T:
     """
     if comm is None:
         return action(None)
-    active, error = comm.rank < ranks, None
-    outcome: Any = None
+    active = comm.rank < ranks
     group = comm.Split(not active, comm.rank)
-    try:
-        outcome = action(group if ranks > 1 else None) if active else None
-    except Exception as raised:
-        error = raised
-        outcome = Fault("error", f"rank {comm.rank}", 0, NO_CALL, describe(raised), raised)
-    # A blocking collective would spin, and take a core from the ranks that are being timed.
-    barrier = comm.Ibarrier()
-    while not barrier.Test():
-        time.sleep(_NAP_SECONDS)
-    group.Free()
-    outcomes = comm.allgather(outcome if error or comm.rank == 0 else None)
-    if error:
-        raise error
-    for fault in outcomes:
-        if isinstance(fault, Fault):
-            raise fault.error or RuntimeError(f"on {fault.where}:\n{fault.text}")
-    return outcomes[0]
+
+    def act() -> Any:
+        result = action(group if ranks > 1 else None) if active else None
+        return None if comm.rank else result
+
+    def exchange(news: Any) -> list[Any]:
+        finish(comm.Ibarrier())  # or those that wait would take a core from those that are timed
+        group.Free()
+        return comm.allgather(news)
+
+    return together(act, comm.rank, exchange)[0]
 
 
 def agreed(comm: Any, value: float) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from fusers import launcher, machine
+from fusers import collective, launcher, machine
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def survey(comm: Any) -> Hardware:
     if comm is not None:
         api = launcher.load_mpi()
         host = comm.Split_type(api.COMM_TYPE_SHARED)
-        own = machine.usable_cores(set().union(*host.allgather(machine.affinity())))
+        own = collective.usable_cores(host)
         hosts, cores = comm.allreduce(int(host.rank == 0)), comm.allreduce(own * (host.rank == 0))
         host.Free()
         vendor, release = api.get_vendor()

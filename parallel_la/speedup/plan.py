@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from parallel_la import checks
+from parallel_la.placement import Read
 from parallel_la.rule import Automaton, Wiring
 
-Read = Literal["concurrent", "exclusive"]
-READS: tuple[Read, ...] = ("concurrent", "exclusive")
 COMPUTING_COSTS = (0.0, 1e-6, 1e-5, 1e-4, 1e-3)
 WAITING_COSTS = (1e-3, 5e-3, 2e-2)  # shorter sleeps are far from exact
 
@@ -77,12 +76,6 @@ def several(name: str, values: Any, check: Callable[[str, Any], Any]) -> tuple[A
     if checked := tuple(dict.fromkeys(check(name, x) for x in (values if many else [values]))):
         return checked
     raise ValueError(f"{name} must have at least one value")
-
-
-def read_mode(name: str, value: Any) -> Read:
-    if value not in READS:
-        raise ValueError(f'{name} must be "concurrent" or "exclusive", not {value!r}')
-    return value
 
 
 def cost(name: str, value: Any) -> float:

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from parallel_la.placement import FAN_IN, READS
 from parallel_la.speedup import advice, table
 from parallel_la.speedup.hardware import Hardware
 from parallel_la.speedup.model import Model, fit, is_fitted
-from parallel_la.speedup.plan import READS, Layout, Plan
+from parallel_la.speedup.plan import Layout, Plan
 from parallel_la.speedup.trials import Trial
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ class SpeedupReport:
 
     def formulas(self, workers: int) -> dict[str, Layout]:
         """CREW, EREW and their tree forms, with a member for each worker."""
-        fan_in = next((k for k in self.plan.fan_in if 1 < k < self.plan.workers[-1] - 1), 8)
+        fan_in = next((k for k in self.plan.fan_in if 1 < k < self.plan.workers[-1] - 1), FAN_IN)
         return {
             name + form: self.plan.layout(workers, workers, k, read)
             for form, k in (("", 1), (f", tree of {fan_in}", fan_in))

@@ -11,13 +11,14 @@ from tqdm import tqdm
 from fusers import launcher
 from parallel_la import checks
 from parallel_la.module import Module
+from parallel_la.placement import FAN_IN, READS, Read, read_mode
 from parallel_la.rule import Automaton
 from parallel_la.rules.reward_inaction import RewardInaction
 from parallel_la.speedup import plan as plans
 from parallel_la.speedup.crew import on_first
 from parallel_la.speedup.hardware import Hardware, survey
 from parallel_la.speedup.payoff import Adjustable, rounds_a_second
-from parallel_la.speedup.plan import READS, Layout, Plan, Read, doubling, several
+from parallel_la.speedup.plan import Layout, Plan, doubling, several
 from parallel_la.speedup.report import SpeedupReport
 from parallel_la.speedup.steps import count_steps
 from parallel_la.speedup.trials import Trial, time_steps
@@ -85,6 +86,7 @@ def measure_speedup(
     if costs is None:
         built_in = plans.WAITING_COSTS if wait else plans.COMPUTING_COSTS
         costs = built_in if payoff is None else 0.0
+    fan_in = (FAN_IN, 1, counts[-1]) if fan_in is None else fan_in
     plan = Plan(
         automaton=repr(automaton),
         payoff=None if payoff is None else getattr(payoff, "__name__", type(payoff).__name__),
@@ -92,8 +94,8 @@ def measure_speedup(
         members=sizes,
         costs=tuple(sorted(several("costs", costs, plans.cost))),
         wait=bool(wait),
-        fan_in=several("fan_in", (8, 1, counts[-1]) if fan_in is None else fan_in, checks.whole),
-        read=several("read", read, plans.read_mode),
+        fan_in=several("fan_in", fan_in, checks.whole),
+        read=several("read", read, read_mode),
         repeats=checks.whole("repeats", repeats),
         seconds=checks.positive("seconds", seconds),
         seeds=checks.whole("seeds", seeds, 0),

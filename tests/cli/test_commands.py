@@ -92,6 +92,13 @@ def test_a_study_is_the_same_under_mpirun_and_resumes_there(cli, tmp_path):
     assert len((tmp_path / "calls").read_text()) == 2 * 200
 
 
+def test_a_checkpoint_of_another_command_is_refused(cli, tmp_path):
+    text = 'checkpoint = "run"\n' + STUDY
+    assert cli("minimize", study(tmp_path, text=text))["success"]
+    status, error = cli("minimize", study(tmp_path, text=text.replace('"{n}"', '"-{n}"')))
+    assert status == 2 and "its command" in error
+
+
 @pytest.mark.parametrize(
     "script, message",
     [

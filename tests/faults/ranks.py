@@ -22,7 +22,7 @@ import threadpoolctl
 from mpi4py import MPI
 
 import parallel_la as la
-from fusers import mpi
+from fusers import collective, mpi
 from tests.catalogue import graded
 from tests.faults import tools
 from tests.faults.tools import AUTOMATON, FOREVER, assert_same
@@ -255,6 +255,6 @@ if __name__ == "__main__":
         if RANK == 0:
             print(f"{time.strftime('%X')} {case.__name__}, on {nodes}", file=sys.stderr, flush=True)
         case()
-        mpi.finish(WORLD.Ibarrier())
+        collective.finish(WORLD.Ibarrier())
     if RANK == 0:
         print(MPI.get_vendor()[0])

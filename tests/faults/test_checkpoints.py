@@ -41,6 +41,25 @@ def test_every_rule_resumes_to_the_same_bits(path, name):
     resumed = la.learn(automaton, payoff, max_steps=1100, checkpoint=path, **settings)
     assert resumed.timing.steps == 570
     assert_same(resumed, la.learn(automaton, payoff, max_steps=1100, seed=first.seed, **settings))
+    assert_same(resumed, la.learn(automaton, payoff, max_steps=1100, resume=loaded, **settings))
+
+
+def test_a_result_resumes_only_its_own_problem(path):
+    first = reference(10)
+    with pytest.raises(ValueError, match=r"resume is from another problem.*members \(4 and 5\)"):
+        reference(20, resume=first, members=5)
+    with pytest.raises(TypeError, match="resume takes an earlier result"):
+        reference(20, resume=path)
+    with pytest.raises(TypeError, match="give only one"):
+        reference(20, resume=first, checkpoint=path)
+    assert not path.exists()
+
+
+def test_a_run_says_when_it_resumes(path, caplog):
+    reference(10, checkpoint=path)
+    assert "resuming" not in caplog.text
+    reference(20, checkpoint=path)
+    assert f"resuming {path} from step 10" in caplog.text
 
 
 def test_a_run_resumes_on_other_workers_and_a_finished_one_does_nothing(path):

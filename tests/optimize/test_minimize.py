@@ -158,15 +158,14 @@ def test_an_error_names_the_parameters():
     assert caught.value.action["mode"] == "c"
 
 
-def test_a_function_that_always_fails_is_no_success():
+def test_a_function_that_always_fails_is_no_success(caplog):
     result = tune(lambda p, rng: math.nan, MIXED, 40, max_failures=40)
     assert not result.success and math.isnan(result.fun) and result.failures == 40
+    assert "params {'mode': " in caplog.text
 
 
 def test_idle_cores_are_mentioned_and_do_not_change_members(monkeypatch, caplog):
-    from parallel_la.optimize import tuning
-
-    monkeypatch.setattr(tuning, "machine", type("Big", (), {"usable_cores": lambda: 30}))
+    monkeypatch.setattr("parallel_la.optimize.tuning.most_workers", lambda: 30)
     assert la.minimize(mixed, MIXED, budget=40, seed=1).members == 4
     assert "raise members to 32" in caplog.text
 

@@ -6,10 +6,11 @@ import json
 import pytest
 
 from fusers.board import children
+from parallel_la.placement import READS
 from parallel_la.speedup import words
 from parallel_la.speedup.hardware import Hardware
 from parallel_la.speedup.model import turns
-from parallel_la.speedup.plan import READS, Plan, doubling
+from parallel_la.speedup.plan import Plan, doubling
 from parallel_la.speedup.report import SpeedupReport
 from parallel_la.speedup.trials import PHASES, Trial
 
