@@ -106,12 +106,13 @@ def relay(loop: int, w: Worker, step: int, until: int, ns: int, setting: float, 
 def run(w: Worker, step: int, until: int, nanoseconds: int, setting: float, care: int) -> None:
     """Go from `step` until the global fuser pauses or somebody halts."""
     start, stride, countdown = step, 1, 0
-    deadline = _start_clock(w) + nanoseconds
+    timed = _start_clock(w)
+    deadline = timed + nanoseconds
     marks = wait(w.waiter, w.sources[step & 1], step) if step < until and w.leads else 0
     while step < until:
         w.status[STEP] = step
         w.weight = 0 if countdown else stride
-        began = w.lapped = clock() if w.weight else 0
+        w.lapped = clock() if w.weight else 0
 
         if not w.leads:
             marks = wait(w.waiter, w.sources[step & 1], step)
@@ -141,7 +142,10 @@ def run(w: Worker, step: int, until: int, nanoseconds: int, setting: float, care
         _lap(w, WRITING)
 
         if w.weight:
-            stride = countdown = min(_TIMED_NS // (w.lapped - began + 1) + 1, _MAX_STRIDE)
+            # Signals and the deadline are seen in timed steps only. So one quick step among slow
+            # ones must not put off the next: go by the mean, and lengthen the stride gradually.
+            mean, timed = (w.lapped - timed) // stride + 1, w.lapped
+            stride = countdown = min(_TIMED_NS // mean + 1, 2 * stride, _MAX_STRIDE)
         countdown -= 1
         step += 1
 

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 
+import numba
 import pytest
 
 import parallel_la as la
@@ -44,6 +45,28 @@ def test_ctrl_c_in_compiled_code_saves_and_the_module_goes_on(tmp_path, workers)
         assert_same(la.Result.load(path), reference(module.steps, COMPILED))
         result = module.run(module.steps + 100, None)
     assert_same(result, reference(result.steps, COMPILED))
+
+
+def test_quick_compiled_calls_among_slow_ones_do_not_put_off_ctrl_c():
+    sleep, send = (
+        numba.types.ExternalFunction(name, numba.int32(numba.int32)) for name in ("usleep", "raise")
+    )
+    number = int(signal.SIGINT)
+
+    @numba.njit
+    def payoff(action, rng):
+        slow = rng.random() < 0.2
+        if slow:
+            send(number)
+            sleep(25_000)
+        return slow
+
+    for seed in range(8):
+        with la.Module(AUTOMATON, payoff, seed=seed) as module:
+            with pytest.raises(KeyboardInterrupt):
+                module.run(FOREVER, None)
+            was_slow = [*module.result().history.payoff[1:], True]
+            assert module.steps <= 2 * was_slow.index(True)
 
 
 @pytest.mark.parametrize("workers", [1, 2])
