@@ -9,28 +9,27 @@ reward–inaction update, with the advantage in place of the payoff.
 import math
 
 from fusers.native import Floats, compiled
+from parallel_la.rules.finite import accumulate, search
 
 
 @compiled
-def choose(p: Floats, u: float) -> int:
-    """The value in whose share of [0, 1) `u` falls."""
-    for k in range(len(p) - 1):
-        u -= p[k]
-        if u < 0:
-            return k
-    return len(p) - 1
+def pick(p: Floats, draws: Floats, work: Floats) -> None:
+    """Replace each member's uniform number by the index of the value that it picks."""
+    accumulate(p, work[: len(p)])
+    for member in range(len(draws)):
+        draws[member] = search(work[: len(p)], draws[member])
 
 
 @compiled
 def reinforce(
-    p: Floats, strata: Floats, odd: Floats, even: Floats, rate: float, work: Floats
+    p: Floats, picks: Floats, odd: Floats, even: Floats, rate: float, work: Floats
 ) -> None:
     """Update one choice. No step changes a weight by more than a factor e."""
     q, total = work[: len(p)], 0.0
     q[:] = 0
-    for member in range(len(strata)):
+    for member in range(len(picks)):
         pair, sign = member // 2, 1 - 2 * (member % 2)
-        q[choose(p, strata[member])] += even[pair] + sign * odd[pair]
+        q[int(picks[member])] += even[pair] + sign * odd[pair]
     rate /= len(p) ** 0.25  # with more values, each is seen less often
     for k in range(len(p)):
         if q[k]:

@@ -15,7 +15,7 @@ from fusers.sums import add
 from parallel_la.rule import Part, Plays, Rule, step_key
 from parallel_la.rules.search import gaussian
 from parallel_la.rules.search.advantages import EVEN, FAILED, LARGEST, ODD, split, standardise, tame
-from parallel_la.rules.search.choices import choose, reinforce
+from parallel_la.rules.search.choices import pick, reinforce
 from parallel_la.rules.search.draws import GROUP, draw_normals, draw_strata
 from parallel_la.rules.search.gaussian import (
     Gaussian,
@@ -70,7 +70,7 @@ class _Step(NamedTuple):
     cells: FloatRows
     counts: Floats
     z: FloatRows  # a row for each pair
-    strata: FloatRows  # a row for each choice
+    picks: FloatRows  # a row for each choice: the index that each member plays
     costs: Floats
     gains: FloatRows  # a row for each part of the costs, a column for each pair
     work: Floats
@@ -83,20 +83,23 @@ def _open(part: Part, plays: Plays) -> _Step:
     size = int(params[_ORDERED])
     counts, pairs = params[_HEAD + 2 * size :], members // 2
     z, rest = _take(scratch[1:], pairs, size)
-    strata, rest = _take(rest, len(counts), members)
+    picks, rest = _take(rest, len(counts), members)
     gains, rest = _take(rest, 3, pairs)
+    state, cells = view(part.state, size, int(params[_WIDTH])), _take(params[_HEAD:], size, 2)[0]
+    # Not `plays.fresh`: the global fuser may reach `apply` without having sampled any member.
     if scratch[0] != plays.step + 1:
-        key = step_key(part, plays)
+        key, first = step_key(part, plays), 0
         draw_normals(z, hashed(key, 0))
         for c in range(len(counts)):
-            draw_strata(strata[c], hashed(key, 1 + c))
+            draw_strata(picks[c], hashed(key, 1 + c))
+            pick(state.probabilities[first : first + int(counts[c])], picks[c], rest)
+            first += int(counts[c])
         scratch[0] = plays.step + 1
-    state, cells = view(part.state, size, int(params[_WIDTH])), _take(params[_HEAD:], size, 2)[0]
-    return _Step(state, cells, counts, z, strata, rest[:members], gains, rest[members:])
+    return _Step(state, cells, counts, z, picks, rest[:members], gains, rest[members:])
 
 
 def sample(part: Part, plays: Plays) -> None:
-    state, _, counts, z, strata = _open(part, plays)[:5]
+    state, _, counts, z, picks = _open(part, plays)[:5]
     size, searching = len(state.answer), plays.step < part.params[_SEARCH_STEPS]
     for j in range(plays.count):
         member, first = plays.first + j, 0
@@ -106,7 +109,7 @@ def sample(part: Part, plays: Plays) -> None:
             part.actions[i, j] = min(max(x, 0.0), 1.0)
         for c in range(len(counts)):
             p = state.probabilities[first : first + int(counts[c])]
-            part.actions[size + c, j] = choose(p, strata[c, member]) if searching else p.argmax()
+            part.actions[size + c, j] = picks[c, member] if searching else p.argmax()
             first += len(p)
         part.actions[size + len(counts), j] = 0 if searching else member % GROUP
 
@@ -148,7 +151,7 @@ def _learn(step: _Step, costs: Floats, budget: float, done: int, steps: float) -
     standardise(even, total)
     for c in range(len(step.counts)):
         p = state.probabilities[first : first + int(step.counts[c])]
-        reinforce(p, step.strata[c], odd, even, _CHOICE_RATE * rate * (0.5 + progress), step.work)
+        reinforce(p, step.picks[c], odd, even, _CHOICE_RATE * rate * (0.5 + progress), step.work)
         first += len(p)
     if len(state.answer):
         _learn_ordered(step, odd, even, rate, validity)
