@@ -7,7 +7,6 @@
 A number after the colon is the population, or ``members``. ``catcma-shared`` gives a whole
 generation one random stream, as a user who knows of common random numbers would. Each finished
 run is appended to ``--cache``, so the script resumes; delete the file after changing a method.
-NGOpt can hang in a thread of its own at larger budgets, so give it a time limit from outside.
 """
 
 import argparse

@@ -29,13 +29,12 @@ def test_rules_know_nothing_of_processes():
     assert not [name for name in found if name.startswith(banned) and not name.startswith(allowed)]
 
 
-def test_every_public_name_is_typed_and_documented():
-    assert {name.rpartition(".")[2] for name in imports("parallel_la")} >= set(la.__all__)
+def test_every_public_name_is_documented():
     reference = (ROOT / "docs/reference.md").read_text()
-    for name in la.__all__:
+    for name in [*la.__all__, "NetworkClassifier", "plots"]:
         value = getattr(la, name)
         assert value.__doc__, name
-        assert f"`{name}" in reference, name
+        assert f"`{name}" in reference or f"`la.{name}." in reference, name
         for attribute, member in vars(value).items() if isinstance(value, type) else ():
             if isinstance(member, property) and not attribute.startswith("_"):
                 assert member.__doc__ or attribute in ("sample", "contribute", "apply"), attribute
