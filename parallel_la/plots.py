@@ -46,7 +46,7 @@ def probabilities(
 
     ax = ax or pyplot.subplots(layout="constrained")[1]
     for i in sorted(ranked):
-        ax.plot(history.steps, lines[i][0], label=_plain(lines[i][1]))
+        ax.plot(history.steps, lines[i][0], label=plain(lines[i][1]))
     ax.set(xlabel="step", ylabel="probability", ylim=(-0.02, 1.02))
     ax.legend(title="action" if len(ranked) == len(lines) else f"{most} of {len(lines)} actions")
     return ax
@@ -73,12 +73,12 @@ def learning_curves(
         earned = np.append(0, np.cumsum(payoff[1:] * np.diff(steps)))
         edges = np.unique(np.searchsorted(steps, np.linspace(0, steps[-1], points + 1)))
         means = np.diff(earned[edges]) / np.diff(steps[edges])
-        ax.plot(steps[edges[1:]], means, label=_plain(str(label)))
+        ax.plot(steps[edges[1:]], means, label=plain(str(label)))
     ax.set(xlabel="step", ylabel="mean payoff")
     ax.legend()
     return ax
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Keep matplotlib from reading dollar signs as mathematics."""
     return text.replace("$", r"\$")

@@ -54,14 +54,13 @@ def safe_rate(
         raise ValueError(f"rewards must hold one number for each action, but has shape {d.shape}")
     if not 0 < accuracy < 1:
         raise ValueError(f"accuracy must lie strictly between 0 and 1, not {accuracy!r}")
-    if threshold is not None and not 0 < threshold <= 1:
-        raise ValueError(f"threshold must lie in (0, 1] or be None, not {threshold!r}")
+    slack = 0 if threshold is None else 1 - checks.positive("threshold", threshold, 1)
 
     best = d == d.max()  # 1998, remark 4: equally good actions count as one
     start = checks.distribution(initial, d.size)[best].sum()
     if best.all():
         return 1.0
-    margin = start - (0 if threshold is None else 1 - threshold)
+    margin = start - slack
     if margin <= 0:
         raise ValueError(
             f"no rate is safe when the best action starts at probability {start:g} and threshold "
@@ -87,8 +86,7 @@ def smallest_module(
     `total_rate` is the papers' λ, in (0, 1], and sets the speed (1998, corollary 2). The other
     parameters and their defaults are those of `safe_rate`.
     """
-    if not 0 < total_rate <= 1:
-        raise ValueError(f"total_rate must lie in (0, 1], not {total_rate!r}")
+    total_rate = checks.positive("total_rate", total_rate, 1)
     rate = safe_rate(rewards, accuracy, initial=initial, threshold=threshold)
     return math.ceil(total_rate / rate)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from parallel_la.optimize.space import Choice, Space
-from parallel_la.plots import _plain, pyplot
+from parallel_la.plots import plain, pyplot
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,10 +28,10 @@ def plot_history(result: "OptimizeResult", space: Space, names: Sequence[str]) -
     for ax, name in zip(others, names, strict=True):
         values, kind = history.x[name], space.parameters[name]
         if isinstance(kind, Choice):
-            values = [_plain(reprlib.repr(value)) for value in values]
+            values = [plain(reprlib.repr(value)) for value in values]
         elif kind.log:
             ax.set_yscale("log")
         ax.step(history.nfev, values, where="post")
-        ax.set_ylabel(_plain(str(name)))
+        ax.set_ylabel(plain(str(name)))
     others[-1].set_xlabel("evaluations")
     return figure

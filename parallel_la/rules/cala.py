@@ -11,9 +11,8 @@ from parallel_la.rule import Part, Player, Plays, Rule, member_key
 from parallel_la.streams import normal
 
 _RATE, _MIN_SD, _PULL = range(3)
-_MEAN, _SD, _LOWEST, _HIGHEST, _SQUARES, _SETTLED = range(
-    6
-)  # the last four are the stopping test's
+# The state. The last four are the stopping test's.
+_MEAN, _SD, _LOWEST, _HIGHEST, _SQUARES, _SETTLED = range(6)
 _FIRST_WINDOW = 64  # steps
 
 

@@ -1,27 +1,24 @@
 """A report as figures."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from parallel_la.plots import pyplot
 from parallel_la.speedup import words
 from parallel_la.speedup.plan import doubling
 from parallel_la.speedup.report import PROJECTED_RANKS, Ratio, SpeedupReport
 
-if find_spec("matplotlib") is None:
-    raise ModuleNotFoundError("plots need matplotlib: pip install matplotlib", name="matplotlib")
-
-from matplotlib import colormaps, ticker
-from matplotlib.figure import Figure
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _OWN, _INK, _GREY = "#d55e00", "#222222", "#888888"
 # By the order of `SpeedupReport.formulas`
 _COLOURS, _MARKERS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7"), "osD^"
 
 
-def speedups(report: SpeedupReport) -> Figure:
+def speedups(report: SpeedupReport) -> "Figure":
     """The three things that "speedup" can mean, side by side."""
     plan, size = report.plan, report.plan.members[-1]
     figure, (steps, strong, papers) = _figure(report, 1, 3, (12, 4.6))
@@ -60,7 +57,7 @@ def speedups(report: SpeedupReport) -> Figure:
     return figure
 
 
-def models(report: SpeedupReport) -> Figure:
+def models(report: SpeedupReport) -> "Figure":
     """Measurements (points) beside the four formulas (lines), and the test of the fit."""
     plan, model, most = report.plan, report.model, report.plan.workers[-1]
     figure, (speedup, efficiency, by_cost, test) = _figure(report, 2, 2, (10.5, 8.4))
@@ -112,11 +109,11 @@ def _test(axes: Any, report: SpeedupReport) -> None:
         axes.scatter([t.step for t in trials], errors, 24, fill, edgecolors=_INK, label=label)
     axes.axhline(0, color=_GREY, linestyle=":")
     axes.set_xscale("log")
-    axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    axes.yaxis.set_major_formatter("{x:.0%}")
     axes.legend(frameon=False)
 
 
-def projection(report: SpeedupReport) -> Figure:
+def projection(report: SpeedupReport) -> "Figure":
     """The formulas far beyond what was measured."""
     note = "A model, not a measurement: a core for each rank, reads and writes as fast as here"
     figure, panels = _figure(report, 1, 2, (10.5, 4.8), note)
@@ -145,8 +142,8 @@ KINDS = {"speedup": speedups, "models": models, "projection": projection}
 
 def _figure(
     report: SpeedupReport, rows: int, columns: int, size: tuple[float, float], note: str = ""
-) -> tuple[Figure, Any]:
-    figure = Figure(size, dpi=130, layout="constrained")
+) -> tuple["Figure", Any]:
+    figure = pyplot.figure(figsize=size, dpi=130, layout="constrained")
     caption = f"{words.problem(report.plan)}. {report.hardware}"
     figure.supxlabel(caption, fontsize=9, color="#555555", wrap=True, parse_math=False)
     if note:
@@ -161,7 +158,9 @@ def _frame(axes: Any, title: str, x: str, y: str) -> None:
 
 
 def _doubling_axes(axes: Any, ticks: Sequence[int], y: bool = True) -> None:
-    plain = ticker.FuncFormatter(lambda x, _: f"{x:,.0f}" if x >= 1 else f"1/{1 / x:,.0f}")
+    def plain(x: float, _: int) -> str:
+        return f"{x:,.0f}" if x >= 1 else f"1/{1 / x:,.0f}"
+
     axes.set_xscale("log", base=2)
     axes.set_xticks(ticks[:: len(ticks) // 10 + 1])
     axes.xaxis.set_major_formatter(plain)
@@ -179,7 +178,7 @@ def _label(report: SpeedupReport, cost: float | None) -> str:
 
 def _cost_colours(report: SpeedupReport) -> dict[float | None, Any]:
     costs = report.plan.costs
-    shades = colormaps["viridis"](np.linspace(0.15, 0.75, len(costs)))[::-1]
+    shades = pyplot.colormaps["viridis"](np.linspace(0.15, 0.75, len(costs)))[::-1]
     colours: dict[float | None, Any] = dict(zip(costs, shades, strict=True))
     return colours | ({None: _OWN} if report.plan.payoff else {})
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PROJECTED_RANKS = 4096
+_PLOT_FILES = {"speedup": ".png", "models": "-models.png", "projection": "-projection.png"}
 
 
 class Ratio(NamedTuple):
@@ -157,15 +158,17 @@ class SpeedupReport:
 
         Their names end in .txt, .json, .png, -models.png and -projection.png, and are returned.
         """
-        texts = {".txt": str(self), ".json": json.dumps(self.as_dict(), indent=1)}
-        kinds = {".png": "speedup", "-models.png": "models", "-projection.png": "projection"}
-        paths = {end: Path(f"{os.fspath(stem)}{end}") for end in texts | (kinds if plots else {})}
-        for end, path in paths.items():
-            if end in texts:
-                path.write_text(texts[end] + "\n", encoding="utf-8")
-            else:
-                self.plot(kinds[end]).savefig(path)
-        return list(paths.values())
+        paths = [Path(f"{os.fspath(stem)}{end}") for end in (".txt", ".json")]
+        for path, text in zip(paths, (self, json.dumps(self.as_dict(), indent=1)), strict=True):
+            path.write_text(f"{text}\n", encoding="utf-8")
+        if plots:
+            from parallel_la.plots import pyplot
+
+            for kind, end in _PLOT_FILES.items():
+                paths.append(Path(f"{os.fspath(stem)}{end}"))
+                (figure := self.plot(kind)).savefig(paths[-1])
+                pyplot.close(figure)
+        return paths
 
     def _row(self, trial: Trial) -> dict[str, Any]:
         (workers, members, *_), cost = trial.layout, trial.cost

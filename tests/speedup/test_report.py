@@ -4,6 +4,7 @@ import dataclasses
 import json
 
 import pytest
+from matplotlib import pyplot
 
 from fusers.board import children
 from parallel_la.placement import READS
@@ -159,7 +160,9 @@ def test_the_files(tmp_path, counted):
 
 def test_a_plot_shows_what_was_measured():
     report = made_up()
-    _, strong, _ = report.plot().axes
+    _, strong, _ = (figure := report.plot()).axes
+    assert pyplot.gcf() is figure  # so that pyplot.show() and a notebook show it
+    pyplot.close(figure)
     x, y = strong.containers[1][0].get_data()
     assert list(x) == list(PLAN.workers)
     assert list(y) == [report.strong_scaling(n, 128, 1e-6).value for n in PLAN.workers]
