@@ -111,7 +111,7 @@ def update(address: int, step: int, threshold: float) -> int:
         if not math.isfinite(value):
             raise FloatingPointError("the state is no longer finite; a smaller rate may help")
     f.record[SETTLED] = settled
-    if math.isfinite(f.totals[0]):  # a rule may mark a failed play with an infinite payoff
+    if math.isfinite(f.totals[0]):  # finite payoffs may still overflow their sum
         f.record[EARNED] += f.totals[0] / f.plays.members
     if f.source and f.shared:
         _draw(f, step + 1, 0, 0)

@@ -92,6 +92,8 @@ class Ledger:
         if self.max_failures and not self.tolerant:
             shown += f" (max_failures={self.max_failures} is used up)"
         text = f"at step {fault.step}, member {member}, {shown}, the payoff {what}"
+        if not self.max_failures:
+            text += "\nTo go on after calls that fail, set max_failures."
         return PayoffError(text, fault.step, member, action)
 
 

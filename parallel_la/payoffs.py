@@ -4,6 +4,7 @@ Each becomes a compiled function of a `Play`. A payoff leaves its numbers in `pl
 returns COMMON for a single number, or else 1 + the length of the sequence.
 """
 
+import decimal
 import functools
 import inspect
 import math
@@ -21,7 +22,7 @@ from parallel_la import checks
 from parallel_la.rule import Signal
 
 COMMON = 0
-_NUMBERS = numbers.Real, np.bool_
+_NUMBERS = numbers.Real, np.bool_, decimal.Decimal
 _USUAL = frozenset({bool, int, float, np.bool_, np.float64})
 
 

@@ -34,6 +34,6 @@ def run(args: argparse.Namespace) -> None:
             used_up = "max_failures is used up, and " * bool(study.settings.get("max_failures"))
             raise la.RunError(f"{used_up}{error.__cause__}") from None
         raise
-    common.write_json(result.as_dict(), args.output)
+    common.write_json(dict(result), args.output)
     if result.failures and result.failures == result.nfev:
         raise la.RunError(f"all {result.nfev} runs of the program failed")

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,24 +12,14 @@ from fusers.native import Floats, Ints
 from parallel_la.optimize.plan import Plan
 from parallel_la.optimize.space import Params, require_known
 from parallel_la.result import Result
+from parallel_la.rules.search.advantages import LARGEST, SMALLEST
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NEAR = 0.1  # of a parameter's range
-_FIELDS = [
-    "x",
-    "fun",
-    "stderr",
-    "nfev",
-    "nit",
-    "success",
-    "message",
-    "settled",
-    "failures",
-    "members",
-    "seed",
-]
+_OUTCOME = "x", "fun", "stderr", "nfev", "nit", "success", "message", "settled", "failures"
+_FIELDS = *_OUTCOME, "members", "seed"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +31,8 @@ class SearchHistory:
     x: dict[str, list[Any]]  # the answer so far, by parameter
 
 
-class OptimizeResult:
-    """The answer of a search. As in SciPy, `result["x"]` is `result.x`.
+class OptimizeResult(Mapping[str, Any]):
+    """The answer of a search. As in SciPy it is also a mapping: `result["x"]` is `result.x`.
 
     Attributes
     ----------
@@ -87,6 +78,16 @@ class OptimizeResult:
         elif stopped_by:
             self.message += "; x has not been evaluated, so resume the run to get fun"
 
+        # The rule cuts larger costs, and the squares of smaller ones vanish.
+        too_large = abs(mean) * count > LARGEST / 2
+        if too_large or 0 < abs(mean) < SMALLEST:
+            self.fun = math.copysign(math.inf, self.fun) if too_large else self.fun
+            self.success, self.stderr = False, math.nan
+            self.message += (
+                f". Its costs are too {'large' if too_large else 'small'} to compare; "
+                "return their logarithm, or scale them"
+            )
+
     @functools.cached_property
     def settled(self) -> dict[str, float]:
         rule, space = self._plan.rule, self._plan.space
@@ -97,9 +98,8 @@ class OptimizeResult:
         )
         for name, (cell, taper, _), x, row in ranges:
             near, sd = max(_NEAR, cell * math.exp(-taper * x) / 2), math.hypot(*row)
-            open_sides = int(x - near > 0) + int(
-                x + near < 1
-            )  # trials beyond a bound play the bound
+            # Trials beyond a bound play the bound.
+            open_sides = int(x - near > 0) + int(x + near < 1)
             found[name] = 1 - open_sides * math.erfc(near / sd / math.sqrt(2)) / 2
         return {name: found[name] for name in self.x}
 
@@ -119,16 +119,20 @@ class OptimizeResult:
         require_known(names, self.x, "plot()")
         return plot_history(self, self._plan.space, names or list(self.x)[:8])
 
-    def as_dict(self) -> dict[str, Any]:
-        """The attributes, less `timing` and `history`."""
-        return {name: getattr(self, name) for name in _FIELDS}
-
     def __getitem__(self, name: str) -> Any:
-        return self.as_dict()[name]
+        if name not in _FIELDS:
+            raise KeyError(name)
+        return getattr(self, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_FIELDS)
+
+    def __len__(self) -> int:
+        return len(_FIELDS)
 
     def __repr__(self) -> str:
         settled = {name: round(share, 2) for name, share in self.settled.items()}
-        fields = self.as_dict() | {"settled": settled}
+        fields = dict(self) | {"settled": settled}
         return "\n".join(f"{name:>8}: {value}" for name, value in fields.items())
 
     def _answer(self, flat: Floats) -> Params:

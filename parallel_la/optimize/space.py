@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import operator
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
@@ -165,7 +166,7 @@ def require_known(names: Iterable[Any], known: Iterable[Any], where: str) -> Non
 
 
 def _decoder(kind: Parameter) -> Callable[[float], Any]:
-    return dict(enumerate(kind.values)).__getitem__ if isinstance(kind, Choice) else kind._decoder()  # type: ignore[return-value]
+    return (lambda index: kind.values[int(index)]) if isinstance(kind, Choice) else kind._decoder()
 
 
 def _ordered(name: str, kind: Real | Integer, x0: Mapping[str, Any]) -> Ordered:
@@ -186,10 +187,17 @@ def _ordered(name: str, kind: Real | Integer, x0: Mapping[str, Any]) -> Ordered:
 def _unordered(name: str, kind: Choice, x0: Mapping[str, Any]) -> Unordered:
     if name not in x0:
         return Unordered(len(kind.values), None)
-    for index, value in enumerate(kind.values):
-        if value is x0[name] or np.all(value == x0[name]):
-            return Unordered(len(kind.values), index)
+    for same in (operator.is_, _equal):  # 1 and True are equal, and may both be on the list
+        for index, value in enumerate(kind.values):
+            if same(value, x0[name]):
+                return Unordered(len(kind.values), index)
     raise ValueError(f"x0[{name!r}] must be one of {reprlib.repr(kind.values)}, not {x0[name]!r}")
+
+
+def _equal(one: Any, other: Any) -> bool:
+    if any(isinstance(x, np.ndarray | np.generic) for x in (one, other)):  # == would broadcast
+        return np.array_equal(one, other)
+    return bool(one == other)
 
 
 def _spelled_out(bare: Any) -> str:

@@ -4,6 +4,7 @@ import json
 import math
 import pickle
 import time
+from decimal import Decimal
 
 import numba
 import numpy as np
@@ -12,10 +13,6 @@ import pytest
 import parallel_la as la
 from tests.optimize.test_search import MIXED, mixed, tune
 from tests.support import ROOT, run_script
-
-
-def same(one, other):
-    return one.as_dict() == other.as_dict()
 
 
 class Recorded:
@@ -44,7 +41,7 @@ def test_nfev_is_true_and_fun_comes_from_fresh_evaluations(budget):
     assert len(set(fresh)) == len(fresh) >= 4  # each had a stream of its own
     assert result["fun"] == pytest.approx(np.mean(fresh))
     assert result.stderr == pytest.approx(np.std(fresh, ddof=1) / math.sqrt(len(fresh)))
-    assert result.success
+    assert result.success and "nfev" in result and "jac" not in result
     assert result.history.cost[1] == pytest.approx(np.mean(f.costs[: result.members]))
 
 
@@ -64,6 +61,35 @@ def test_choices_may_be_any_objects():
     assert pickle.loads(pickle.dumps(result)).x == result.x
 
 
+@pytest.mark.parametrize(
+    "values, start",
+    [
+        ([1, True], True),
+        ([(64, 64), 64], np.int64(64)),
+        ([np.ones(2), np.ones(3)], np.ones(3)),
+        ([(1, (2, 3)), (1, (2, 4))], (1, tuple(range(2, 5, 2)))),
+    ],
+)
+def test_x0_finds_its_own_choice(values, start):
+    result = tune(lambda p, rng: 0, {"c": la.Choice(values)}, 8, x0={"c": start})
+    assert result.x["c"] is values[1]
+
+
+def test_a_cost_may_be_a_decimal_and_a_penalty_is_no_failure():
+    def profit(p, rng):
+        return Decimal(p["x"]) if p["x"] < 0.6 else -1e300
+
+    result = la.maximize(profit, {"x": la.Real(0, 1)}, budget=400, seed=1, workers=1)
+    assert 0.5 < result.fun < 0.6 and result.failures == 0
+
+
+@pytest.mark.parametrize("scale, word", [(1e200, "large"), (-1e200, "large"), (1e-200, "small")])
+def test_costs_that_cannot_be_compared_are_no_success(scale, word):
+    result = tune(lambda p, rng: scale * (1 + p["x"]), {"x": la.Real(0, 1)}, 40)
+    assert not result.success and f"too {word} to compare" in result.message
+    assert result.fun == (1.5 * scale if word == "small" else scale * math.inf)
+
+
 def test_maximize_mirrors_minimize():
     low = tune(mixed, MIXED, 300)
     high = la.maximize(lambda p, rng: -mixed(p, rng), MIXED, budget=300, seed=1, workers=1)
@@ -72,14 +98,14 @@ def test_maximize_mirrors_minimize():
 
 def test_workers_and_ranks_give_the_same_bits(tmp_path):
     alone = tune(mixed, MIXED, 300)
-    assert same(la.minimize(mixed, MIXED, budget=300, seed=1, workers=3), alone)
+    assert la.minimize(mixed, MIXED, budget=300, seed=1, workers=3) == alone
     source = """
         import json, parallel_la as la
         from mpi4py.MPI import COMM_WORLD as comm
         from tests.optimize.test_minimize import MIXED, mixed, stop_at
 
         def run(**options):
-            return la.minimize(mixed, MIXED, budget=300, seed=1, comm=comm, **options).as_dict()
+            return dict(la.minimize(mixed, MIXED, budget=300, seed=1, comm=comm, **options))
 
         results = comm.gather([run(), run(callback=stop_at(9) if comm.rank else None)])
         if results:
@@ -87,7 +113,7 @@ def test_workers_and_ranks_give_the_same_bits(tmp_path):
     """
     stopped = tune(mixed, MIXED, 300, callback=stop_at(9))
     ranks = json.loads(run_script(tmp_path, source, ranks=2).stdout)
-    assert ranks == 2 * [[alone.as_dict(), stopped.as_dict()]]
+    assert ranks == 2 * [[dict(alone), dict(stopped)]]
 
 
 @pytest.mark.parametrize("step", [10, 36])  # in the search, and among the fresh evaluations
@@ -95,7 +121,7 @@ def test_a_checkpoint_resumes_as_if_never_stopped(tmp_path, step):
     f, path = Recorded(), tmp_path / "run"
     paused = tune(f, MIXED, 300, checkpoint=path, callback=stop_at(step))
     assert (paused.nit, paused.success) == (step, False)
-    assert same(tune(f, MIXED, 300, seed=None, checkpoint=path), whole := tune(mixed, MIXED, 300))
+    assert tune(f, MIXED, 300, seed=None, checkpoint=path) == (whole := tune(mixed, MIXED, 300))
     assert len(f.costs) == whole.nfev
 
 
@@ -108,7 +134,7 @@ def test_a_finished_run_can_be_extended(tmp_path):
     assert abs(longer.fun - mixed(longer.x)) < 4 * longer.stderr < 0.2
 
     tune(mixed, MIXED, 60, x0={"n": 2}, checkpoint=path)
-    assert same(tune(mixed, MIXED, 3000, x0={"n": 2}, checkpoint=path), longer)
+    assert tune(mixed, MIXED, 3000, x0={"n": 2}, checkpoint=path) == longer
     with pytest.raises(ValueError, match="already made 3000 calls"):
         tune(mixed, MIXED, 500, resume=longer)
 
@@ -152,7 +178,7 @@ def test_ask_and_tell_end_where_minimize_does():
 
 def test_an_error_names_the_parameters():
     with pytest.raises(
-        la.PayoffError, match=r"(?s)params \{'mode': '.*ZeroDivisionError"
+        la.PayoffError, match=r"(?s)params \{'mode': '.*ZeroDivisionError.*set max_failures"
     ) as caught:
         tune(lambda p, rng: 1 / (p["mode"] != "c"), MIXED, 100)
     assert caught.value.action["mode"] == "c"

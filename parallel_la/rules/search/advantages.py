@@ -17,8 +17,9 @@ from parallel_la.rules.search.draws import GROUP, dot
 
 ODD, EVEN, BETWEEN = range(3)
 
-FAILED = -1e300  # the payoff that marks a failed call
+FAILED = -math.pi * 1e299  # the payoff that marks a failed call; unlike any penalty of a user's
 LARGEST = 1e100  # costs are cut here, so that their squares can be added
+SMALLEST = 1e-140  # the squared differences of smaller costs underflow
 
 _OUTLIER = 30.0  # a lone cost counts as at most so many times the spread of the rest
 _WALL = 1e4  # a leap of so many times the spread below it is a wall
