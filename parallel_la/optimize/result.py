@@ -98,7 +98,7 @@ class OptimizeResult(Mapping[str, Any]):
         )
         for name, (cell, taper, _), x, row in ranges:
             near, sd = max(_NEAR, cell * math.exp(-taper * x) / 2), math.hypot(*row)
-            # Trials beyond a bound play the bound.
+            # No trial passes a bound.
             open_sides = int(x - near > 0) + int(x + near < 1)
             found[name] = 1 - open_sides * math.erfc(near / sd / math.sqrt(2)) / 2
         return {name: found[name] for name in self.x}

@@ -53,7 +53,7 @@ class _Range:
 
         def decode(u: float) -> Any:
             if not 0 < u < 1:
-                return high if u else low
+                return high if u > 0 else low
             x = first * (1 - u) + last * u
             x = math.exp(x) if log else x
             return low if x < low else high if x > high else round(x) if whole else x

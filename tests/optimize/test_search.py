@@ -107,6 +107,14 @@ def test_it_finds_a_narrow_basin_beside_a_blow_up():
     assert np.median([tune(cost, reals(2, 0, 1000), 5000, seed).fun for seed in range(5)]) < 70
 
 
+def test_it_goes_close_to_bounds_at_which_the_cost_blows_up():
+    def cost(p, rng):  # least at 1, where it is 20
+        return vector(p) @ rng.exponential(size=10) + (1 / vector(p)).sum()
+
+    answers = [vector(tune(cost, reals(10, 0.01, 100), 3000, seed).x) for seed in range(5)]
+    assert np.mean([(x + 1 / x).sum() for x in answers]) < 35
+
+
 def test_more_parameters_than_one_block_holds():
     centre = np.linspace(0.1, 0.9, 101)
     result = tune(lambda p, rng: ((vector(p) - centre) ** 2).sum(), reals(101), 5000)

@@ -23,6 +23,7 @@ BLOCK = 50  # the most parameters that can lean on each other
 
 START, WIDEST, NARROWEST = 1 / 6, 0.35, 1e-13  # standard deviations
 START_GAIN = math.log(2)
+_EDGE = 0.2  # the last part of the way to a bound, into which all longer draws are squeezed
 
 _SHAPE_RATE, _SIZE_RATE, _PATH_RATE = 0.4, 1.25, 0.25  # in units of η
 # The most that one step may do to each parameter, as a root mean square:
@@ -44,6 +45,21 @@ def offset(root: FloatRows, i: int, z: Floats) -> float:
     """(A z)_i."""
     first = i - i % root.shape[1]
     return dot(z[first : first + root.shape[1]], root[i])
+
+
+@compiled
+def trial(mean: float, away: float) -> float:
+    """Where to play a draw that is `away` from the mean. It nears a bound, and does not hit it.
+
+    A cost often blows up at a bound, as 1/x does. Draws that were cut there would drown the slope,
+    and narrow the search while it is still far off. The mean itself can reach the bound.
+    """
+    room = mean if away < 0 else 1 - mean
+    edge = _EDGE * room
+    beyond = abs(away) - (room - edge)
+    if beyond > 0:  # a hyperbola, which joins with the same slope
+        away = math.copysign(room - edge * edge / (edge + beyond), away)
+    return min(max(mean + away, 0.0), 1.0)
 
 
 @compiled

@@ -24,6 +24,7 @@ from parallel_la.rules.search.gaussian import (
     offset,
     reshape,
     resize,
+    trial,
     widening,
 )
 from parallel_la.streams import hashed
@@ -105,8 +106,8 @@ def sample(part: Part, plays: Plays) -> None:
         member, first = plays.first + j, 0
         for i in range(size):
             away = (1 - 2 * (member % 2)) * offset(state.gaussian.root, i, z[member // 2])
-            x = state.gaussian.mean[i] + away if searching else state.answer[i]
-            part.actions[i, j] = min(max(x, 0.0), 1.0)
+            x = trial(state.gaussian.mean[i], away)
+            part.actions[i, j] = x if searching else state.answer[i]
         for c in range(len(counts)):
             p = state.probabilities[first : first + int(counts[c])]
             part.actions[size + c, j] = picks[c, member] if searching else p.argmax()
