@@ -1,6 +1,6 @@
 """Compare ``minimize`` with CatCMAwM, Optuna's TPE and Nevergrad on ``noisy_problems.py``.
 
-    python scripts/compare_optimisers.py --budget 5000 --methods ours catcma catcma:96
+    python scripts/compare_optimisers.py --budget 5000 --methods ours catcma catcma:256
     python scripts/compare_optimisers.py --budget 50000 --methods ours:16 ours:256
     python scripts/compare_optimisers.py --overhead
 
@@ -185,7 +185,7 @@ def compare(args: argparse.Namespace) -> None:
         runs = runs[~np.isnan(runs).any(1)]
         if len(runs):
             draws = np.random.default_rng(0).choice(runs, (1000, len(runs))).mean(1)
-            spread = np.std([score(draw) for draw in draws])
+            spread = np.std([score(draw) for draw in draws]) if len(runs) > 1 else math.nan
             figures = [*runs.mean(0), score(runs.mean(0)), spread, len(runs)]
             columns.append([method, *(f"{figure:.3g}" for figure in figures)])
     labels = [f"budget {args.budget}", *names, "score", "its std. error", "instances"]
@@ -217,7 +217,7 @@ def main() -> None:
     )
     parser.add_argument("--budget", type=int, default=5000)
     parser.add_argument(
-        "--methods", nargs="+", default=["ours", "catcma", "catcma:96"], help=", ".join(METHODS)
+        "--methods", nargs="+", default=["ours", "catcma", "catcma:256"], help=", ".join(METHODS)
     )
     parser.add_argument("--problems", choices=["suite", "ridges"], default="suite")
     parser.add_argument(
