@@ -18,6 +18,7 @@ from parallel_la.rule import Player
 
 FORMAT, VERSION = "parallel-la", 1
 _HEADER = f"{FORMAT}.json"
+_LOCK_SECONDS = 2.0  # a killed job can hold its lock for a moment after it seems gone
 _ARRAYS = "record", "past_steps", "past_records"
 _PLAIN = "converged", "failures", "timing", "problem", "offset", "team"
 
@@ -66,7 +67,7 @@ class File:
             raise _foreign(path)
         self._lock = filelock.FileLock(self._beside("lock"), thread_local=False)
         try:
-            self._lock.acquire(blocking=False)
+            self._lock.acquire(timeout=_LOCK_SECONDS)
         except filelock.Timeout:
             raise CheckpointError(
                 f"{path} is in use by another run; end that, or close its module, or choose "

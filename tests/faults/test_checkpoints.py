@@ -4,6 +4,7 @@ import enum
 import json
 import os
 import shutil
+import threading
 import time
 import zipfile
 from pathlib import Path
@@ -164,6 +165,13 @@ def test_two_runs_cannot_write_one_checkpoint(path, tmp_path):
             module.result().save(path)
         assert "in use by another run" in support.run_script(tmp_path, source, check=False).stderr
     assert reference(5, checkpoint=path).steps == 5
+
+
+def test_a_run_waits_for_one_that_is_just_ending(path):
+    ending = la.Module(AUTOMATON, graded, workers=1, checkpoint=path, **PROBLEM)
+    ending.run(3)
+    threading.Timer(0.3, ending.close).start()
+    assert reference(5, checkpoint=path).timing.steps == 2
 
 
 def test_saving_keeps_the_place_and_the_mode_of_the_file(tmp_path, monkeypatch):
