@@ -47,7 +47,7 @@ from fusers.native import (
     load_acquire,
     unsigned,
 )
-from fusers.sums import CELL, evaluate, merge_packed, pack
+from fusers.sums import CELL, drain, merge_packed, pack
 
 # Reading the clock costs more than a cheap step, so only steps about this far apart are timed.
 _TIMED_NS = 50_000
@@ -117,7 +117,8 @@ def run(w: Worker, step: int, until: int, nanoseconds: int) -> None:
         w.weight = 0 if countdown else stride
         w.lapped = clock() if w.weight else 0
 
-        _empty(w.sums)  # A child does this while its parent is still busy with the last step.
+        if step == start or not w.update:  # The global fuser has drained its sums.
+            _empty(w.sums)  # A child does this while its parent is still busy with the last step.
         _lap(w, WORKING)
         if not w.leads:
             marks = wait(w.waiter, w.sources[step & 1], step)
@@ -226,7 +227,7 @@ def _fuse(w: Worker, step: int, deadline: int) -> int:
         if not whole:
             return HALTED
     if w.update:
-        evaluate(w.sums, w.totals)
+        drain(w.sums, w.totals)
         w.marks = PAUSE if _update(w.update, w.job, step) or w.lapped > deadline else 0
         _lap(w, UPDATING)
     if w.scatter:

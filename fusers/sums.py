@@ -20,13 +20,14 @@ from fusers.native import (
     Ints,
     Struct,
     bits,
+    choose,
     compiled,
     compiled_apart,
     from_bits,
     seldom,
     unsigned,
 )
-from fusers.native.specialising import on_stack
+from fusers.native.specialising import array_at, on_stack
 
 CELL = 4  # words in a cell: its place (0 while empty), then its limbs from low to high
 MAX_TERMS = 2**31 - 1  # more could overflow a limb
@@ -34,14 +35,14 @@ MAX_TERMS = 2**31 - 1  # more could overflow a limb
 _LIMB = 2**32 - 1
 _OFFSET = 57  # puts the terms from 2**-24 to 2**8 at one place, which is the fast case
 _NOT_FINITE = 127
-_USUAL, _ONE, _HIGH_OF_ONE = 33, 1023 << 52, 2**12  # that place; the bits of 1.0, and its high limb
+_USUAL, _HIGH_OF_ONE = 33, 2**12  # that place, and the high limb of 1.0
 _MANY_TERMS = 8
 _FEW_CELLS, _FEW_COUNTS = 5, 84  # Up to so many, vector passes over the terms beat scattering them.
 # Terms that are 0 or 1 are counted, for several cells at once, in fields of one word.
 _FIELD, _FIELD_MASK, _FIELDS = 9, 2**9 - 1, 7
-# Other terms are kept in two words. One has the low limb, room for that to grow, and a few bits of
+# Other terms are kept in two words. One has the low limb, room for that to grow, and what fits of
 # the high limb. The other has the middle limb, which grows into the high limb above it.
-_WIDE, _WIDE_MASK, _CHECK_MASK = 40, 2**40 - 1, 2**8 - 1
+_WIDE, _WIDE_MASK = 40, 2**40 - 1
 _PACKED = 256  # So many terms can be added before a field overflows, in either form.
 _UNSPLIT, _BINARY, _SPLIT, _MOSTLY_SPLIT = range(4)
 # In a message, a cell's first word has its place, a flag and its index. With the flag, its limbs
@@ -87,7 +88,8 @@ def add(sums: IntRows, index: int, term: float) -> None:
 def _combine(sums: IntRows, index: int, place: int, low: int, middle: int, high: int) -> None:
     i = unsigned(index)
     held = sums[i, 0]
-    if seldom(held * place * (held - place) != 0):  # neither is empty, and their places differ
+    # Neither is empty, and their places differ. LLVM would test each signed factor on its own.
+    if seldom(unsigned(held) * unsigned(place) * unsigned(held ^ place) != 0):
         _combine_apart(sums, index, place, low, middle, high)
     else:
         sums[i, 0] = held | place
@@ -116,6 +118,9 @@ class Terms(Struct):
     count: int
     limbs: IntRows  # two words for each term at the usual place, and zeros for any other
     form: int
+    low: int  # These are the totals of the limbs.
+    middle: int
+    high: int
 
 
 @compiled
@@ -133,30 +138,38 @@ def _is_usual(word: int) -> bool:
 @compiled
 def split(terms: Terms, count: int, total: IntRows) -> None:
     """Take the first `count` of `terms.values`, and add them all to the first cell of `total`."""
-    terms.count, terms.form, values, limbs = count, _UNSPLIT, terms.values, terms.limbs
-    low = middle = high = odd = 0
-    if count >= _MANY_TERMS and values[0] * (1 - values[0]):
-        odd = 1
-    elif count >= _MANY_TERMS:
-        for j in range(count):
-            limbs[0, j] = one = (bits(values[j]) >> 61) & 1
-            high, odd = high + one, odd | bits(values[j]) ^ (_ONE & -one)
-        terms.form, high = _BINARY, high * _HIGH_OF_ONE
+    terms.count, values, limbs = count, terms.values, terms.limbs
+    ones, odd = 0, int(count < _MANY_TERMS or values[0] * (1 - values[0]) != 0)
+    for j in range(0 if odd else count):
+        limbs[0, j] = one = int(values[j] == 1)
+        ones, odd = ones + one, odd | (0 if one else bits(values[j]))
     if odd:
-        high = odd = 0
-        for j in range(count):
+        _split_any(terms, total)
+    else:
+        terms.form = _BINARY
+        _add_count(total, 0, ones)
+
+
+@compiled_apart
+def _split_any(terms: Terms, total: IntRows) -> None:
+    values, limbs, terms.form = terms.values, terms.limbs, _UNSPLIT
+    if terms.count >= _MANY_TERMS:
+        low = high = odd = 0
+        uppers = unsigned(0)
+        for j in range(terms.count):
             word = bits(values[j])
             usual, shift = _is_usual(word), _usual_shift(word) & unsigned(31)
             mantissa = unsigned((word & (2**52 - 1) | 2**52) & -int(usual))
             upper = int(np.int64(mantissa >> (unsigned(32) - shift)))
-            a, b, c = int(np.int64(mantissa << shift)) & _LIMB, upper & _LIMB, upper >> 32
-            limbs[0, j], limbs[1, j] = a | (c & _CHECK_MASK) << _WIDE, upper
-            low, middle, high, odd = low + a, middle + b, high + c, odd | (0 if usual else word)
+            a, c = int(np.int64(mantissa << shift)) & _LIMB, upper >> 32
+            limbs[0, j], limbs[1, j] = a | c << _WIDE, upper
+            low, uppers, high = low + a, uppers + unsigned(upper), high + c
+            odd |= 0 if usual else word
+        terms.low, terms.middle, terms.high = low, uppers - unsigned(high << 32), high
         terms.form = _MOSTLY_SPLIT if odd else _SPLIT
-    if low | middle | high:
-        _combine(total, 0, _USUAL, low, middle, high)
-    for j in range(count if terms.form == _UNSPLIT or odd else 0):
-        if not (odd and _is_usual(bits(values[j]))):
+        _add_limbs(total, 0, terms.low, terms.middle, terms.high)
+    for j in range(terms.count if terms.form != _SPLIT else 0):
+        if terms.form == _UNSPLIT or not _is_usual(bits(values[j])):
             add(total, 0, values[j])
 
 
@@ -165,8 +178,12 @@ def add_terms(sums: IntRows, indices: Ints, terms: Terms) -> None:
     """Add each term to the cell that its index names. It gives the same bits as `add`."""
     if sums.ndim == 1 or terms.count == 1:
         add(sums, indices[0], terms.values[0])
+    elif terms.form == _BINARY and len(sums) <= _FEW_COUNTS:
+        _count_ones(sums, indices, terms, 0)
+    elif terms.form == _SPLIT and len(sums) <= _FEW_CELLS and terms.count <= _PACKED:
+        _gather_limbs(sums, indices, terms)
     else:
-        _add_many(sums, indices, terms)
+        _scatter(sums, indices, terms)
 
 
 @compiled
@@ -174,82 +191,80 @@ def add_counts(sums: IntRows, indices: Ints, terms: Terms) -> None:
     """Like `add_terms`, with 1 in place of every term."""
     if sums.ndim == 1 or terms.count == 1:
         add(sums, indices[0], 1.0)
+    elif terms.count >= _MANY_TERMS and len(sums) <= _FEW_COUNTS:
+        _count_ones(sums, indices, terms, 1)
     else:
-        _count_many(sums, indices, terms)
-
-
-@compiled_apart
-def _count_many(sums: IntRows, indices: Ints, terms: Terms) -> None:
-    if terms.count < _MANY_TERMS or len(sums) > _FEW_COUNTS:
         for j in range(terms.count):
             add(sums, indices[j], 1.0)
-    else:
-        for start in range(0, terms.count, _PACKED):
-            _count_ones(sums, indices, terms, start, min(start + _PACKED, terms.count), 1)
+
+
+@compiled
+def _count_ones(sums: IntRows, indices: Ints, terms: Terms, every: int) -> None:
+    first, start, ones = 0, 0, terms.limbs[0]
+    while start < terms.count:
+        counts = unsigned(0)
+        for j in range(unsigned(start), unsigned(min(start + _PACKED, terms.count))):
+            # What lands beyond the last whole field is never read.
+            one, shift = unsigned(every or ones[j]), unsigned(_FIELD * (indices[j] - first))
+            counts += unsigned(choose(shift < unsigned(64), one << shift, 0))
+        for cell in range(first, min(first + _FIELDS, len(sums))):
+            _add_count(sums, cell, int(np.int64(counts)) & _FIELD_MASK)
+            counts >>= unsigned(_FIELD)
+        first += _FIELDS
+        if first >= len(sums):
+            first, start = 0, start + _PACKED
 
 
 @compiled_apart
-def _add_many(sums: IntRows, indices: Ints, terms: Terms) -> None:
-    form, start = terms.form, 0
-    if len(sums) > (_FEW_COUNTS if form == _BINARY else min(terms.count, _PACKED)):
-        form = _UNSPLIT
-    while form != _UNSPLIT and start < terms.count:
-        stop = min(start + _PACKED, terms.count)
-        if form == _BINARY:
-            _count_ones(sums, indices, terms, start, stop, 0)
-        elif len(sums) <= _FEW_CELLS:
-            _add_limbs(sums, indices, terms, start, stop)
-        else:
-            _scatter_limbs(sums, indices, terms, start, stop)
-        start = stop
-    for j in range(terms.count if form in (_UNSPLIT, _MOSTLY_SPLIT) else 0):
-        if form == _UNSPLIT or not _is_usual(bits(terms.values[j])):
+def _gather_limbs(sums: IntRows, indices: Ints, terms: Terms) -> None:
+    """Go over the terms once for each cell. The last one gets what is left of the totals."""
+    low, middle, high = terms.low, terms.middle, terms.high
+    for i in range(len(sums) - 1):
+        a = b = 0
+        for j in range(terms.count):
+            own = -int(indices[j] == i)
+            a, b = a + (terms.limbs[0, j] & own), b + (terms.limbs[1, j] & own)
+        a, b, c = _limbs(a, b)
+        _add_limbs(sums, i, a, b, c)
+        low, middle, high = low - a, middle - b, high - c
+    _add_limbs(sums, len(sums) - 1, low, middle, high)
+
+
+@compiled_apart
+def _scatter(sums: IntRows, indices: Ints, terms: Terms) -> None:
+    packed = terms.form in (_SPLIT, _MOSTLY_SPLIT) and len(sums) <= min(terms.count, _PACKED)
+    words = on_stack(np.int64, 2, _PACKED)
+    for start in range(0, terms.count if packed else 0, _PACKED):
+        for i in range(len(sums)):
+            words[0, i] = words[1, i] = 0
+        for j in range(unsigned(start), unsigned(min(start + _PACKED, terms.count))):
+            own = unsigned(indices[j])
+            words[0, own] += terms.limbs[0, j]
+            words[1, own] += terms.limbs[1, j]
+        for i in range(len(sums)):
+            low, middle, high = _limbs(words[0, i], words[1, i])
+            _add_limbs(sums, i, low, middle, high)
+    for j in range(0 if packed and terms.form == _SPLIT else terms.count):
+        if not (packed and _is_usual(bits(terms.values[j]))):
             add(sums, indices[j], terms.values[j])
 
 
 @compiled
-def _count_ones(
-    sums: IntRows, indices: Ints, terms: Terms, start: int, stop: int, every: int
-) -> None:
-    for i in range(0, len(sums), _FIELDS):
-        counts = 0
-        for j in range(unsigned(start), unsigned(stop)):
-            field = indices[j] - i  # Two shifts make the 9 bits, since AVX2 multiplies slowly.
-            one = (terms.limbs[0, j] | every) & int(unsigned(field) < unsigned(_FIELDS))
-            counts += one << 8 * (field & 7) << (field & 7)
-        for cell in range(i, min(i + _FIELDS, len(sums))):
-            count, counts = counts & _FIELD_MASK, counts >> _FIELD
-            _combine(sums, cell, _USUAL * (count != 0), 0, 0, count * _HIGH_OF_ONE)
-
-
-@compiled
-def _add_limbs(sums: IntRows, indices: Ints, terms: Terms, start: int, stop: int) -> None:
-    for i in range(len(sums)):
-        a = b = 0
-        for j in range(unsigned(start), unsigned(stop)):
-            own = -int(indices[j] == i)
-            a, b = a + (terms.limbs[0, j] & own), b + (terms.limbs[1, j] & own)
-        _combine_words(sums, i, a, b)
-
-
-@compiled
-def _scatter_limbs(sums: IntRows, indices: Ints, terms: Terms, start: int, stop: int) -> None:
-    words = on_stack(np.int64, 2, _PACKED)
-    for i in range(len(sums)):
-        words[0, i] = words[1, i] = 0
-    for j in range(unsigned(start), unsigned(stop)):
-        own = unsigned(indices[j])
-        words[0, own] += terms.limbs[0, j]
-        words[1, own] += terms.limbs[1, j]
-    for i in range(len(sums)):
-        _combine_words(sums, i, words[0, i], words[1, i])
-
-
-@compiled
-def _combine_words(sums: IntRows, i: int, a: int, b: int) -> None:
-    """Add to a cell the totals of some terms' two words."""
+def _limbs(a: int, b: int) -> tuple[int, int, int]:
+    """The totals of some terms' limbs, from those of their two words."""
     middle = (b - (a >> _WIDE << 32)) & _WIDE_MASK
-    _combine(sums, i, _USUAL * (b != 0), a & _WIDE_MASK, middle, (b - middle) >> 32)
+    return a & _WIDE_MASK, middle, (b - middle) >> 32
+
+
+@compiled
+def _add_limbs(sums: IntRows, i: int, low: int, middle: int, high: int) -> None:
+    """Add to a cell the totals of some terms at the usual place, of which there may be none."""
+    _combine(sums, i, _USUAL * (middle | high != 0), low, middle, high)
+
+
+@compiled
+def _add_count(sums: IntRows, i: int, count: int) -> None:
+    _add_limbs(sums, i, 0, 0, count * _HIGH_OF_ONE)
 
 
 @compiled
@@ -268,7 +283,7 @@ def pack(sums: IntRows, message: Ints) -> None:
     end = 1
     for i in range(len(sums)):
         place, at = sums[i, 0], unsigned(end)
-        if not place:
+        if len(sums) > _MANY_CELLS and not place:
             continue
         head, low, middle, high = i << _INDEX_AT | place, sums[i, 1], sums[i, 2], sums[i, 3]
         if low | middle | high >> (63 - _HIGH_AT) | head >> _HIGH_AT:
@@ -277,7 +292,7 @@ def pack(sums: IntRows, message: Ints) -> None:
             end += CELL
         else:
             message[at] = high << _HIGH_AT | head
-            end += 1
+            end += place != 0  # Among few cells, a branch on this would be mispredicted.
     message[0] = end
 
 
@@ -300,11 +315,25 @@ def merge_packed(sums: IntRows, message: Ints) -> None:
 def evaluate(sums: IntRows, totals: Floats) -> None:
     """Round every cell to a float."""
     for i in range(len(totals)):
-        place = sums[i, 0]
-        if len(totals) > _MANY_CELLS and not place:
+        totals[i] = _value(sums, i)
+
+
+@compiled
+def drain(sums: IntRows, totals: Floats) -> None:
+    """Round every cell to a float, and leave it empty."""
+    cells = array_at(sums, len(sums), CELL)  # LLVM then knows how far apart they are.
+    for i in range(len(totals)):
+        if len(totals) > _MANY_CELLS and not cells[i, 0]:
             totals[i] = 0.0
             continue
-        limbs = sums[i, 3] * 2.0**64 + sums[i, 2] * 2.0**32 + sums[i, 1]
-        # The low limb's unit is 2**(32 place - _OFFSET - 1075). Its square root is always normal.
-        root = from_bits((16 * place - (_OFFSET + 1075) // 2 + 1023) << 52)
-        totals[i] = math.nan if place == _NOT_FINITE else limbs * root * root
+        totals[i] = _value(cells, i)
+        for k in range(CELL):
+            cells[i, k] = 0
+
+
+@compiled
+def _value(sums: IntRows, i: int) -> float:
+    place, limbs = sums[i, 0], sums[i, 3] * 2.0**64 + sums[i, 2] * 2.0**32 + sums[i, 1]
+    # The low limb's unit is 2**(32 place - _OFFSET - 1075). Its square root is always normal.
+    root = from_bits((16 * place - (_OFFSET + 1075) // 2 + 1023) << 52)
+    return math.nan if place == _NOT_FINITE else limbs * root * root

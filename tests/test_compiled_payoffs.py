@@ -125,3 +125,13 @@ def test_a_late_crash_names_its_member():
             la.learn(la.RewardInaction(3, 1e-6), payoff, **settings | {"workers": workers})
         found.append((caught.value.step, caught.value.member))
     assert found[0] == found[1] and found[0][0] > 1 and found[0][1] % 25
+
+
+@pytest.mark.parametrize("actions", [[0, 2**31 - 1], [1, 2**31], [-1, 1]])
+def test_whole_actions_arrive_as_they_are(actions):
+    def payoff(action, rng):
+        return REWARDS[action % 7] / (1 + (action < 0))
+
+    rule, settings = la.RewardInaction(actions, 0.002), {"members": 20, "max_steps": 5}
+    fast, plain = (la.learn(rule, f, **settings, **SETTINGS) for f in (numba.njit(payoff), payoff))
+    assert np.array_equal(fast.state, plain.state)

@@ -30,7 +30,17 @@ from fusers.native.intrinsics import (
 )
 from fusers.native.linking import Linker, Prototype
 from fusers.native.random import generator, generator_words, reseed_numba
-from fusers.native.structs import FloatRows, Floats, IntRows, Ints, Keys, OwnFloats, OwnInts, Struct
+from fusers.native.structs import (
+    FloatRows,
+    Floats,
+    IntRows,
+    Ints,
+    Keys,
+    OwnFloats,
+    OwnInts,
+    Struct,
+    aligned_zeros,
+)
 from fusers.native.together import compile_together
 
 __all__ = [
@@ -44,6 +54,7 @@ __all__ = [
     "OwnInts",
     "Prototype",
     "Struct",
+    "aligned_zeros",
     "allocating",
     "bits",
     "call_c",

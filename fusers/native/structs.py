@@ -159,3 +159,9 @@ def _set_field(context: Any, builder: Any, sig: Any, args: Any, name: str) -> No
         raise numba.TypingError(f"{name} cannot be replaced; assign to its elements")
     value = context.cast(builder, args[1], sig.args[1], kind)
     builder.store(value, _pointer(builder, args[0], offset, value.type))
+
+
+def aligned_zeros(shape: int | tuple[int, ...], dtype: Any = np.float64) -> Any:
+    """Zeros that start a cache line, so that no vector of them lies across two."""
+    room = np.zeros(np.prod(shape) + 7, dtype)
+    return room[-room.ctypes.data // 8 % 8 :][: len(room) - 7].reshape(shape)

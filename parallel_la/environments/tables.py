@@ -64,7 +64,7 @@ class PayoffTable(Environment):
 
 
 def _reward(e: Evaluator, values: OwnFloats, j: int, rng: Any) -> int:
-    values[j] = rng.random() < e.call.data[unsigned(2 + int(e.first_output[j]))]
+    values[j] = 1.0 if rng.random() < e.call.data[unsigned(2 + int(e.first_output[j]))] else 0.0
     return COMMON
 
 

@@ -121,8 +121,7 @@ def _step(work: _Work, w: Workspace, lanes: int) -> bool:
         w.plays.first = member
         _run_loop(work, w, 0, lanes)
         for k in range(unsigned(lanes)):
-            e.keys[k] = nth(ints[_PAYOFF_KEY, k], 2 * member)
-            start_generator(e, k)
+            start_generator(e, k, nth(ints[_PAYOFF_KEY, k], 2 * member))
         odd = _payoff_loop(e.loop, e, calls.payoffs.ctypes, calls.sizes.ctypes, 0, lanes)
         odd |= e.singly  # A payoff that uses Python objects needs a real generator.
         low, high, several = e.low, e.high, members > 1

@@ -4,13 +4,26 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fusers.native import Floats, Ints, choose, compiled, compiled_apart, unit_interval, unsigned
+import numpy as np
+
+from fusers.native import (
+    Floats,
+    Ints,
+    bits,
+    choose,
+    compiled,
+    compiled_apart,
+    from_bits,
+    unit_interval,
+    unsigned,
+)
 from fusers.sums import add_terms
 from parallel_la.rules.interface import Actions, Part, Player, Plays, Rule, member_key
 from parallel_la.streams import hashed, nth, uniform
 
 _MANY = 8  # From so many members in a block, searching for all of them at once is faster.
 _FEW = 33  # Up to so many actions, counting is faster than searching.
+_STRETCH = 64
 _NEGLIGIBLE = 1e-200  # This is far below what 53 bits can draw, and far above subnormal floats.
 
 
@@ -22,9 +35,17 @@ def flush(probability: float) -> float:
 
 @compiled
 def total(values: Floats) -> float:
-    result = 0.0
-    for value in values:
-        result += value
+    """The sum, from first to last. Among many values, stretches of zeros are passed over."""
+    result, start = 0.0, 0
+    while start + _STRETCH < len(values):
+        stretch, seen = values[start : start + _STRETCH], 0
+        for i in range(_STRETCH):
+            seen |= bits(stretch[i])
+        for i in range(_STRETCH if seen else 0):
+            result += stretch[i]
+        start += _STRETCH
+    for i in range(unsigned(start), unsigned(len(values))):
+        result += values[i]
     return result
 
 
@@ -86,14 +107,17 @@ def _edges(sums: Floats, i: int) -> tuple[float, float, float, float]:
 
 @compiled
 def _search_together(cumulative: Floats, u: Floats, found: Ints, count: int) -> None:
-    """`search` for many members at once, so that vector instructions or cache misses overlap."""
-    size, i = len(cumulative), 0
+    """`search` for many members at once, so that vector instructions or cache misses overlap.
+
+    Among few actions, `found` must already count the first four edges.
+    """
+    size, i = len(cumulative), 4
     while i + 1 < size <= _FEW:
         a, b, c, d = _edges(cumulative, i)
         for j in range(count):
             found[j] += (a <= u[j]) + (b <= u[j]) + (c <= u[j]) + (d <= u[j])
         i += 4
-    while size > 1 and not i:
+    while size > 1 and len(cumulative) > _FEW:
         half = size >> 1
         for j in range(count):
             low = found[j]
@@ -101,29 +125,54 @@ def _search_together(cumulative: Floats, u: Floats, found: Ints, count: int) -> 
         size -= half
 
 
-@compiled_apart
+@compiled
 def _draw_together(part: Part, plays: Plays) -> None:
     values, choices, actions, count = part.values, part.choices, part.actions[0], plays.count
     key, cumulative, whole = member_key(part, plays, 0), part.cumulative, part.cumulative[-1]
-    # The processor overlaps more turns of short loops, so each half of `uniform` has its own.
+    # The processor overlaps more turns of short loops, so the hashes have their own.
     for j in range(count):
         choices[j], key = hashed(key, 0), nth(key, 1)
+    if len(values) > 5 or not part.spacing:
+        _choose_among_any(part, count)
+        return
+    (a, b, c, d), first, spacing = _edges(cumulative, 0), values[0], part.spacing
     for j in range(count):
-        actions[j], choices[j] = unit_interval(unsigned(choices[j])) * whole, 0
-    if len(values) > 5:
-        _search_together(cumulative, actions, choices, count)
+        u = unit_interval(unsigned(choices[j])) * whole
+        choices[j] = choice = (a <= u) + (b <= u) + (c <= u) + (d <= u)
+        actions[j] = first + spacing * _as_float(choice)
+
+
+@compiled_apart
+def _choose_among_any(part: Part, count: int) -> None:
+    """Turn the hashes in `choices` into choices, and fill in their actions."""
+    values, choices, actions = part.values, part.choices, part.actions[0]
+    cumulative, whole = part.cumulative, part.cumulative[-1]
+    first, spacing = values[0], part.spacing
+    a, b, c, d = _edges(cumulative, 0 if len(values) <= _FEW else len(values))
+    for j in range(count):
+        actions[j] = u = unit_interval(unsigned(choices[j])) * whole
+        choices[j] = (a <= u) + (b <= u) + (c <= u) + (d <= u)
+    _search_together(cumulative, actions, choices, count)
+    if spacing:
+        for j in range(count):
+            actions[j] = first + spacing * _as_float(choices[j])
+    else:
         for j in range(count):
             actions[j] = values[unsigned(choices[j])]
-        return
-    # So few edges and values stay in registers, and one pass finds both.
-    a, b, c, d = _edges(cumulative, 0)
-    last = len(values) - 1
-    v, w, x = values[0], values[min(1, last)], values[min(2, last)]
-    y, z = values[min(3, last)], values[last]
-    for j in range(count):
-        u = actions[j]
-        choices[j] = (a <= u) + (b <= u) + (c <= u) + (d <= u)
-        actions[j] = z if d <= u else y if c <= u else x if b <= u else w if a <= u else v
+
+
+@compiled
+def _as_float(choice: int) -> float:
+    """`float(choice)`, without the conversion that AVX2 lacks for vectors."""
+    return from_bits(bits(2.0**52) | choice) - 2.0**52
+
+
+def spacing(values: Floats) -> float:
+    """The step between some values, if it gives each of them to the bit, and otherwise 0."""
+    step = values[1] - values[0] if len(values) > 1 else 0.0
+    with np.errstate(all="ignore"):
+        made = values[:1] + step * np.arange(len(values))
+    return float(step) if made.tobytes() == values.tobytes() else 0.0
 
 
 @compiled

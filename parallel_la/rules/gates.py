@@ -24,8 +24,9 @@ def _score(part: Part, plays: Plays, unit: int, out: Floats) -> None:
     """A unit's w·x + w_0 in every play."""
     size, signals, count = int(FIELDS(part).params.sizes[0]), plays.signals, plays.count
     weights = part.inputs[size + unit * (size + 1) :]
+    threshold = signals[weights[size]]
     for j in range(count):
-        out[j] = signals[weights[size], j]
+        out[j] = threshold[j]
     for i in range(size):
         w, x = signals[weights[i]], signals[part.inputs[i]]
         for j in range(count):
@@ -37,7 +38,7 @@ def hyperplanes(part: Part, plays: Plays) -> None:
         out = part.actions[unit]
         _score(part, plays, unit, out)
         for j in range(plays.count):
-            out[j] = out[j] >= 0  # (5)
+            out[j] = 1.0 if out[j] >= 0 else 0.0  # (5)
 
 
 def largest(part: Part, plays: Plays) -> None:
@@ -59,7 +60,7 @@ def conjunctions(part: Part, plays: Plays) -> None:
         for i in range(size):
             used, x = signals[part.inputs[size + unit * size + i]], signals[part.inputs[i]]
             for j in range(count):
-                out[j] *= (used[j] == 0) | (x[j] != 0)
+                out[j] *= 1.0 if (used[j] == 0) | (x[j] != 0) else 0.0
 
 
 def disjunction(part: Part, plays: Plays) -> None:
@@ -67,8 +68,9 @@ def disjunction(part: Part, plays: Plays) -> None:
     for j in range(plays.count):
         out[j] = 0.0
     for row in part.inputs:
+        x = plays.signals[row]
         for j in range(plays.count):
-            out[j] = 1.0 if plays.signals[row, j] else out[j]
+            out[j] = 1.0 if x[j] else out[j]
 
 
 class Gate(Rule):

@@ -66,6 +66,7 @@ class Part(Struct):
     params: Floats
     state: Floats  # Only `apply` may change the state.
     values: Floats  # These are a finite automaton's actions, as numbers.
+    spacing: float  # They are so far apart, if evenly; otherwise it is 0.
     inputs: Ints  # It may read these rows of `plays.signals`.
     actions: FloatRows  # `sample` fills a row for each output, with a column for each play.
     choices: Ints  # `sample` may leave a number for each play here, for `contribute`.

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fusers.native import FloatRows, Floats, IntRows, Linker
-from parallel_la.rules.finite import FiniteRule
+from fusers.native import FloatRows, Floats, IntRows, Linker, aligned_zeros
+from parallel_la.rules.finite import FiniteRule, spacing
 from parallel_la.rules.interface import APPLY, KERNEL, Part, Placed, Plays, Rule, Wiring
 
 
@@ -28,8 +28,9 @@ def make_parts(
 ) -> list[Part]:
     """A part for each placed rule, with views of one worker's state, sums and totals."""
     link, count = linker.address, len(wiring.parts)
-    choices = np.zeros((count, len(plays.payoffs)), np.int64)
+    choices = aligned_zeros((count, plays.signals.shape[1]), np.int64)
     salts = np.random.SFC64(0).random_raw(count).view(np.int64).tolist()
+    spacings = {id(rule): spacing(rule.values) for rule in wiring.rules}
     learners = sum(placed.rule.apply is not None for placed in wiring.parts)
 
     def build(rule: Rule, i: int, players: int) -> Part:
@@ -42,6 +43,7 @@ def make_parts(
             plays.signals,
             params=rule.chosen_params(plays.members, players) if rule.automatic else rule.params,
             state=state[placed.state][: len(rule.start)],
+            spacing=spacings[id(placed.rule)],
             choices=choices[i],
             sums=cells[placed.cells][: rule.cells],
             totals=totals[placed.cells][: rule.cells],

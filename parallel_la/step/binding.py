@@ -11,7 +11,15 @@ import numpy as np
 
 from fusers import sums
 from fusers.job import STATUS_WORDS, STEP, UPDATE, WORK, Buffers
-from fusers.native import Floats, IntRows, Ints, Prototype, generator_words, is_jitted
+from fusers.native import (
+    Floats,
+    IntRows,
+    Ints,
+    Prototype,
+    aligned_zeros,
+    generator_words,
+    is_jitted,
+)
 from parallel_la import streams
 from parallel_la.rules import finite
 from parallel_la.rules.interface import APPLY, KERNEL, Plays, Stream
@@ -106,15 +114,16 @@ class Binding:
             notes=np.zeros((problem.batch or 1, 1 + problem.described.note_bytes // 8), np.int64),
             generator=generator_words(self._rng),
         )
+        room = -(-block // 4) * 4  # Each row starts where a vector can.
         calls, baselines = (_results(evaluation, sequence, block) for evaluation in (0, 1))
         self.plays = plays = Plays(
             members=problem.members,
             module_size=problem.members,
             rng=Stream(words=call.generator, state=generator_state),
             # Rows a power of two apart would compete for the same few places in the cache.
-            signals=np.zeros((wiring.rows, block | 8)),
+            signals=aligned_zeros((wiring.rows, room | 8)),
             payoffs=calls.payoffs,
-            terms=sums.Terms(values=calls.payoffs, limbs=np.zeros((2, block | 8), np.int64)),
+            terms=sums.Terms(values=calls.payoffs, limbs=aligned_zeros((2, room | 8), np.int64)),
             baselines=baselines.payoffs,
             values=calls.values,
             status=calls.status,
@@ -147,9 +156,9 @@ class Binding:
             evaluations=problem.evaluations,
             seed=plays.seeds[streams.PAYOFFS :],
             generator_state=generator_state,
-            keys=np.zeros(block, np.uint64),
-            firsts=np.zeros(block, np.uint64),
-            seconds=np.zeros(block, np.uint64),
+            keys=aligned_zeros(block, np.uint64),
+            firsts=aligned_zeros(block, np.uint64),
+            seconds=aligned_zeros(block, np.uint64),
             low=problem.low[-1],
             high=problem.high[-1],
             lows=problem.low[:sequence],
@@ -340,7 +349,7 @@ def _is_one_chain(problem: Problem) -> bool:
 
 
 def _results(evaluation: int, sequence: int, block: int) -> Calls:
-    values, (sizes, status) = np.zeros((1 + sequence, block)), np.zeros((2, block), np.int64)
+    values, (sizes, status) = aligned_zeros((1 + sequence, block)), np.zeros((2, block), np.int64)
     return Calls(
         evaluation=evaluation, payoffs=values[0], values=values, sizes=sizes, status=status
     )

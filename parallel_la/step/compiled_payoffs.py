@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from numba import literal_unroll, types
 from numba.extending import overload
 
@@ -40,7 +41,11 @@ def compiled_payoff(payoff: Any, outputs: Sequence[Signal], joint: bool, context
             "value up in the payoff, or leave out numba.njit"
         )
     whole = all(actions is not None and actions.whole for actions in sets)
-    return _adapt(payoff, joint, whole, context)
+    if joint:
+        return _adapt(payoff, _wholes if whole else _reals, context)
+    if whole and sets[0] and 0 <= sets[0].signals.min() <= sets[0].signals.max() < 2**31:
+        return _adapt(payoff, _index, context)
+    return _adapt(payoff, _whole if whole else _real, context)
 
 
 @compiled
@@ -51,6 +56,12 @@ def _real(e: Evaluator, j: int) -> float:
 @compiled
 def _whole(e: Evaluator, j: int) -> int:
     return int(e.first_output[j])
+
+
+@compiled
+def _index(e: Evaluator, j: int) -> int:
+    """LLVM can see that this is not negative, so a look-up needs no test for that."""
+    return int(np.int32(e.first_output[j])) & 2**31 - 1
 
 
 @returning_array
@@ -95,9 +106,7 @@ def make_calls(
 
 
 @functools.cache
-def _adapt(payoff: Any, joint: bool, whole: bool, context: bool) -> Loop:
-    action = ((_real, _whole), (_reals, _wholes))[joint][whole]
-
+def _adapt(payoff: Any, action: Callable[[Evaluator, int], Any], context: bool) -> Loop:
     def with_context(e: Evaluator, values: OwnFloats, j: int, rng: Any) -> int:
         return store(payoff(action(e, j), _context(e, j), rng), column(e, values, j))
 
@@ -133,6 +142,10 @@ def _store(value: Any, out: Any) -> Any:
         out[0] = value
         return COMMON
 
+    def truth(value: Any, out: Any) -> int:
+        out[0] = 1.0 if value else 0.0  # As a conversion this takes five vector instructions.
+        return COMMON
+
     def sequence(value: Any, out: Any) -> int:
         for i in range(min(len(value), len(out))):
             out[i] = value[i]
@@ -158,7 +171,7 @@ def _store(value: Any, out: Any) -> Any:
 
     message = f"the payoff returned a value of type {value}, which is not a number"
     if is_number(value):
-        return number
+        return truth if isinstance(value, types.Boolean) else number
     if isinstance(value, types.Optional) and is_number(value.type):
         return optional
     if isinstance(value, types.Tuple) and len(value) and all(map(is_number, value)):

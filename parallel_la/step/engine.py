@@ -23,6 +23,7 @@ from fusers.native import (
     compiled_apart,
     from_bits,
     keep_scalar,
+    unsigned,
 )
 from parallel_la.rules.applying import apply_rule
 from parallel_la.rules.finite import draw_one
@@ -156,7 +157,7 @@ def _start_block(w: Workspace, step: int, first: int, count: int) -> None:
     signals, contexts, own = plays.signals, e.contexts, 1 - e.shared
     for i in range(w.features):
         for j in range(count):
-            signals[i, j] = contexts[j * own, i]
+            signals[i, j] = contexts[unsigned(j * own), i]
 
 
 @compiled_apart
@@ -180,7 +181,7 @@ def _sample(w: Workspace, evaluation: int) -> None:
 @compiled
 def _contribute(w: Workspace) -> None:
     plays = w.plays
-    _split(plays, w.earned)
+    sums.split(plays.terms, plays.count, w.earned)
     if w.evaluator.averaged and w.calls.irregular | w.baselines.irregular:
         _contribute_individually(w)
         return

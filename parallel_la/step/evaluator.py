@@ -123,16 +123,13 @@ def evaluate(e: Evaluator, calls: Calls, how: int) -> int:
     if how == MADE:
         return _go_through(e, calls, 0, 0)
     if calls.irregular:
-        calls.irregular = 0
-        for j in range(len(calls.sizes)):
-            calls.sizes[j] = calls.status[j] = 0
+        _clear(calls)
     if e.count == 1 and not how | e.chosen_streams and _may_loop(e):
         return 1 if _call_one(e, calls) else _go_through(e, calls, 0, 0)
-    if how & GIVEN:
-        _recall_arguments(e, calls)
-    _find_keys(e, calls.evaluation, e.chosen_streams | how & GIVEN)
-    for j in range(e.count if e.loop else 0):
-        start_generator(e, unsigned(j))
+    if e.chosen_streams | how & GIVEN:
+        _start_chosen_streams(e, calls, how)
+    else:
+        _start_streams(e, calls.evaluation)
     together = not how and _may_loop(e)
     if not (together or (e.vectorized and not _is_logged(e, calls, how))):
         return _go_through(e, calls, how, -1)
@@ -159,9 +156,8 @@ def evaluate_one(e: Evaluator, calls: Calls) -> float:
 @compiled
 def _call_one(e: Evaluator, calls: Calls) -> bool:
     """Make a block's only call, without the loops over columns. Returns whether all is in order."""
-    e.keys[0] = payoff_key(e.seed[0], e.step, e.first, calls.evaluation)
     e.status[CALL] = e.first * e.evaluations + calls.evaluation
-    start_generator(e, 0)
+    start_generator(e, 0, payoff_key(e.seed[0], e.step, e.first, calls.evaluation))
     irregular = _loop(e, calls, 0, 1)
     calls.irregular |= irregular
     e.status[CALL] = NO_CALL
@@ -192,7 +188,7 @@ def _row_address(e: Evaluator, evaluation: int, j: int) -> int:
     return e.log + 8 * place * e.row_words
 
 
-@compiled
+@compiled_apart
 def _is_logged(e: Evaluator, calls: Calls, how: int) -> bool:
     """Whether the log has a result for every call of the block."""
     j = 0
@@ -207,24 +203,38 @@ def _has_result(e: Evaluator, calls: Calls, j: int) -> bool:
     return row[log.STAMP] == _number(e, calls.evaluation, j) + 1 and row[log.STATUS] != log.PENDING
 
 
+@compiled_apart
+def _clear(calls: Calls) -> None:
+    calls.irregular = 0
+    for j in range(len(calls.sizes)):
+        calls.sizes[j] = calls.status[j] = 0
+
+
 @compiled
-def _find_keys(e: Evaluator, evaluation: int, chosen: int) -> None:
-    keys, seed, step, first = e.keys, e.seed[0], e.step, e.first
-    if not chosen:
-        key = payoff_key(seed, step, first, evaluation)
-        for j in range(e.count):
-            keys[j], key = key, nth(key, 2)  # This is `payoff_key` without its multiplication.
-        return
+def _start_streams(e: Evaluator, evaluation: int) -> None:
+    """Give the columns the streams of their own plays. A batch has that of its first."""
+    key = payoff_key(e.seed[0], e.step, e.first, evaluation)
+    for j in range(1 if e.vectorized else e.count):
+        start_generator(e, unsigned(j), key)
+        key = nth(key, 2)  # This is `payoff_key` without its multiplication.
+
+
+@compiled_apart
+def _start_chosen_streams(e: Evaluator, calls: Calls, how: int) -> None:
+    if how & GIVEN:
+        _recall_arguments(e, calls)
     for j in range(e.count):
-        keys[j] = payoff_key(seed, e.streams[j] // e.members, e.streams[j] % e.members, evaluation)
+        step, member = e.streams[j] // e.members, e.streams[j] % e.members
+        start_generator(e, j, payoff_key(e.seed[0], step, member, calls.evaluation))
     if e.vectorized:
-        keys[0] = batch_key(keys[0], e.streams, e.count)
+        e.keys[0] = batch_key(e.keys[0], e.streams, e.count)
 
 
 @compiled
-def start_generator(e: Evaluator, j: int) -> None:
-    """Make column j ready for the loop, from its key."""
-    e.firsts[j], e.seconds[j], _ = generator_state(e.keys[j])
+def start_generator(e: Evaluator, j: int, key: np.uint64) -> None:
+    """Give column j the stream with this key."""
+    e.keys[j] = key
+    e.firsts[j], e.seconds[j], _ = generator_state(key)
 
 
 @compiled

@@ -79,3 +79,20 @@ def test_a_processor_that_rounds_differently_resumes_the_same_problem(monkeypatc
     earlier, log = run(max_steps=2), np.log
     monkeypatch.setattr(np, "log", lambda x: np.nextafter(log(x), 0))
     assert run(max_steps=4, resume=earlier).timing.steps == 2
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 6, 9, 10, 33, 34])
+@pytest.mark.parametrize(
+    "value", [lambda i: 3 - 2 * i, lambda i: 0.1 * i + 0.7, lambda i: -float(i), lambda i: i * i]
+)
+def test_a_block_of_members_draws_what_each_would_alone(count, value):
+    rule = la.RewardInaction([value(i) for i in range(count)], 1e-3)
+    with la.Module(rule, members=150, seed=1) as block, la.Module(rule, members=150, seed=1) as one:
+        assert repr(block.ask()) == repr([one.ask(count=1)[0].action for _ in range(150)])
+
+
+def test_among_many_actions_the_update_is_the_papers_to_the_bit():
+    with la.Module(la.RewardInaction(1000, 0.01), members=20, seed=1) as module:
+        actions, payoffs = module.ask(), np.random.default_rng(1).random(20)
+        found, q = module.tell(payoffs).probabilities, np.bincount(actions, payoffs, 1000)
+    assert np.array_equal(found, 0.001 * (1 - 0.01 * q.cumsum()[-1]) + 0.01 * q)
