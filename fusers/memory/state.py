@@ -88,6 +88,17 @@ class Snapshot:
             chosen = chosen[np.sort(len(steps) - 1 - latest)]
         return steps[chosen], records[chosen]
 
+    def after(self, step: int, record: Floats, is_in_history: bool) -> "Snapshot":
+        """The snapshot that follows this one. It builds on a `past` that has been worked out."""
+        past = vars(self).get("past")
+        kept = self.kept if past is None else [past]
+        if is_in_history:
+            kept.append((step, record.copy()))
+        following = Snapshot(step, record, kept, self.rows)
+        if past is not None and not is_in_history:
+            following.past = past
+        return following
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.step, self.record, [self.past])
 
@@ -166,9 +177,7 @@ class SharedState:
         again = last and step == last.step and record.tobytes() == last.record.tobytes()
         if last and (again or step - 1 == last.step):
             # A callback sees every step, so the history is extended and not read again.
-            if not again and is_kept(step, last.rows):
-                last.kept.append((step, record.copy()))
-            self._last = last = Snapshot(step, record, last.kept, last.rows)
+            self._last = last = last.after(step, record, not again and is_kept(step, last.rows))
             return last
         steps = self.history[:, 0] - 1
         rows = np.flatnonzero((steps >= 0) & (steps <= step))

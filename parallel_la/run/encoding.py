@@ -93,9 +93,17 @@ def decode(header: dict[str, Any], load: Callable[[str], Any]) -> Stored:
     )
 
 
-def write_array(archive: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
+def trial_arrays(trials: TrialRows, row: int = 0, byte: int = 0) -> dict[str, Any]:
+    """The `GROWING` arrays from a row on, whose notes start at a byte."""
+    rows = trials.rows[row:]
+    notes = trials.notes[byte : byte + int(rows[:, log.NOTE_BYTES].sum())]
+    return {"trials": rows, "trial_notes": np.frombuffer(notes, np.uint8)}
+
+
+def write_array(archive: zipfile.ZipFile, name: str, array: np.ndarray) -> zipfile.ZipInfo:
     with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
         np.save(entry, array, allow_pickle=False)
+    return archive.infolist()[-1]
 
 
 def read_array(archive: zipfile.ZipFile, name: str) -> Any:

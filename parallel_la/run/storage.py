@@ -1,17 +1,20 @@
 """The file that holds a checkpoint or a result.
 
-It is a zip archive, which is replaced whole. Once its trials outweigh the rest, they are stored in
-pieces, and a save appends the new piece, the rest, and a directory that lists all the pieces. So a
-save costs no more than what has changed, overwrites nothing, and leaves an ordinary archive.
+It is a zip archive. A save appends the entries that have changed, and a directory that lists those
+in use. Trials that outweigh the rest are stored in pieces, so that only the new ones change. So a
+save costs no more than what has changed, overwrites nothing, and leaves an ordinary archive. Once
+half of the file is out of date, it is replaced whole.
 """
 
 import contextlib
 import errno
+import hashlib
 import io
 import json
 import os
 import shutil
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -22,12 +25,12 @@ from parallel_la.errors import CheckpointError, warn
 from parallel_la.run import encoding
 from parallel_la.run.encoding import END, HEADER
 from parallel_la.run.stored import VERSION, Stored, TrialRows
-from parallel_la.step import log
 
 _LOCK_SECONDS = 2.0  # A killed job can hold its lock for a moment after it seems gone.
 # Lustre that is mounted without flock, NFS without its lock daemon and Cray's DVS answer with one
 # of these. The last is the kernel's own ENOTSUPP, for which Python has no name.
 _NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524
+_SLACK = 2**20  # A small file may hold so many bytes more that are out of date.
 _FEW_PIECES = 8  # Beyond so many, a new piece takes in those before it that are no larger.
 
 
@@ -102,8 +105,51 @@ class _Piece(NamedTuple):
     """Consecutive trials in a file."""
 
     rows: range
-    notes: range
+    end_of_notes: int
     entries: list[zipfile.ZipInfo]
+
+
+class _Contents:
+    """What a file holds that a later save can list again."""
+
+    def __init__(self) -> None:
+        self.size = self.saves = 0
+        self.pieces: list[_Piece] = []
+        self._entries: dict[tuple[Any, ...], zipfile.ZipInfo] = {}
+
+    def add(
+        self, file: IO[bytes], text: str, arrays: dict[str, Any], trials: TrialRows | None
+    ) -> None:
+        """Write a save at the end of the file, and flush it. Any `trials` go in pieces."""
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = END
+            archive.writestr(HEADER, text)
+            for name, array in arrays.items():
+                self._list(archive, name, np.ascontiguousarray(array))
+            if trials:
+                self._add_piece(archive, trials)
+        file.flush()
+        os.fsync(file.fileno())
+        self.size, self.saves = file.tell(), self.saves + 1
+
+    def _list(self, archive: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
+        key = name, array.shape, array.dtype, hashlib.sha256(array.data).digest()
+        if key in self._entries:
+            archive.infolist().append(self._entries[key])
+        else:
+            self._entries[key] = encoding.write_array(archive, name, array)
+
+    def _add_piece(self, archive: zipfile.ZipFile, trials: TrialRows) -> None:
+        """Write the trials that the pieces lack, and list them all."""
+        kept, count = self.pieces, len(trials.rows)
+        while len(kept) > _FEW_PIECES and len(kept[-1].rows) <= count - kept[-1].rows.stop:
+            kept.pop()
+        archive.infolist().extend(entry for piece in kept for entry in piece.entries)
+        row, byte = (kept[-1].rows.stop, kept[-1].end_of_notes) if kept else (0, 0)
+        if row < count:
+            arrays = encoding.trial_arrays(trials, row, byte)
+            entries = [encoding.write_array(archive, f"{x}/{row:016}", arrays[x]) for x in arrays]
+            kept.append(_Piece(range(row, count), byte + len(arrays["trial_notes"]), entries))
 
 
 class File:
@@ -115,8 +161,7 @@ class File:
         self.path = Path(path).expanduser().resolve()
         if self.path.exists() and not self.path.is_file():  # a folder, a pipe, /dev/null
             raise _foreign(path)
-        self._pieces: list[_Piece] = []
-        self._size = 0  # of the file, as the last save left it
+        self._held = _Contents()
         # A soft lock is a file that outlives a killed job, and would block its rerun elsewhere.
         self._lock = filelock.FileLock(
             self._beside("lock"), thread_local=False, fallback_to_soft=False
@@ -138,52 +183,51 @@ class File:
             )
 
     @property
-    def in_pieces(self) -> bool:
-        """Whether the file's trials are stored in pieces."""
-        return bool(self._pieces)
+    def is_compact(self) -> bool:
+        """Whether the file holds one save, with its trials in one piece."""
+        return self._held.saves == 1 and not self._held.pieces
 
     def write(self, stored: Stored, whole: bool = False) -> None:
         """Save a run that has gone on from the last one. The file holds one or the other."""
         header, arrays = encoding.encode(stored)
         text, trials = json.dumps(header), stored.trials
-        trial_bytes = trials.rows.nbytes + len(trials.notes) if trials and not whole else 0
-        pieces, self._pieces = self._pieces, []  # If this save fails, the next starts afresh.
+        held, self._held = self._held, _Contents()  # If this save fails, the next starts afresh.
+        rest = len(text) + sum(array.nbytes for array in arrays.values())
+        trial_bytes = trials.rows.nbytes + len(trials.notes) if trials else 0
+        if trials and (whole or (trial_bytes <= rest and not held.pieces)):
+            arrays, trials = arrays | encoding.trial_arrays(trials), None
         try:
-            # Once half of the file is out of date, it is written anew.
-            if pieces and 2 * trial_bytes > self._size and self._is_as_left():
+            if not whole and held.size < rest + 2 * trial_bytes + _SLACK and self._holds(held):
                 with open(self.path, "r+b") as file:
-                    file.seek(0, os.SEEK_END)
-                    pieces = _put(file, text, arrays, trials, pieces)
+                    file.seek(held.size)
+                    held.add(file, text, arrays, trials)
             else:
-                rest = len(text) + sum(array.nbytes for array in arrays.values())
-                pieces = self._replace(text, arrays, trials, [] if trial_bytes > rest else None)
-            self._pieces, self._size = pieces, self.path.stat().st_size
+                with self._draft() as file:
+                    (held := _Contents()).add(file, text, arrays, trials)
+            self._held = held
         except OSError as error:
             error.filename = str(self.path)
             raise
 
-    def _is_as_left(self) -> bool:
+    def _holds(self, held: _Contents) -> bool:
         """Whether the file has not been moved away or changed since the last save."""
-        return self.path.exists() and self.path.stat().st_size == self._size
+        with contextlib.suppress(FileNotFoundError):
+            return 0 < held.size == self.path.stat().st_size
+        return False
 
-    def _replace(
-        self,
-        text: str,
-        arrays: dict[str, Any],
-        trials: TrialRows | None,
-        pieces: list[_Piece] | None,
-    ) -> list[_Piece]:
+    @contextlib.contextmanager
+    def _draft(self) -> Iterator[IO[bytes]]:
+        """A new file, which takes the place of this one once it is written."""
         draft = self._beside("draft")
         draft.unlink(missing_ok=True)  # A run that was killed may have left one.
         try:
             with open(draft, "xb") as file:
                 with contextlib.suppress(OSError):  # There may be no file yet, or no modes.
                     shutil.copymode(self.path, draft)
-                pieces = _put(file, text, arrays, trials, pieces)
+                yield file
             os.replace(draft, self.path)
         finally:
             draft.unlink(missing_ok=True)
-        return pieces
 
     def close(self) -> None:
         self._lock.release()
@@ -200,49 +244,3 @@ class File:
 
 def _foreign(path: str | os.PathLike[str]) -> CheckpointError:
     return CheckpointError(f"{path} is not a parallel-la file; choose another path", path)
-
-
-def _put(
-    file: IO[bytes],
-    text: str,
-    arrays: dict[str, Any],
-    trials: TrialRows | None,
-    pieces: list[_Piece] | None,
-) -> list[_Piece]:
-    """Write a save and flush it. Its trials are whole, or else follow some `pieces`."""
-    with zipfile.ZipFile(file, "w") as archive:
-        archive.comment = END
-        archive.writestr(HEADER, text)
-        for name, array in arrays.items():
-            encoding.write_array(archive, name, array)
-        if trials and pieces is None:
-            _put_trials(archive, trials, 0, 0, "")
-        elif trials and pieces is not None:
-            pieces = _add_piece(archive, trials, pieces)
-    file.flush()
-    os.fsync(file.fileno())
-    return pieces or []
-
-
-def _add_piece(archive: zipfile.ZipFile, trials: TrialRows, pieces: list[_Piece]) -> list[_Piece]:
-    """Write the trials that some pieces lack, and list all in the archive's directory."""
-    kept, count = list(pieces), len(trials.rows)
-    while len(kept) > _FEW_PIECES and len(kept[-1].rows) <= count - kept[-1].rows.stop:
-        kept.pop()
-    archive.infolist().extend(entry for piece in kept for entry in piece.entries)
-    row, byte = (kept[-1].rows.stop, kept[-1].notes.stop) if kept else (0, 0)
-    if row < count:
-        kept.append(_put_trials(archive, trials, row, byte, f"/{row:016}"))
-    return kept
-
-
-def _put_trials(
-    archive: zipfile.ZipFile, trials: TrialRows, row: int, byte: int, suffix: str
-) -> _Piece:
-    """Write the trials from a row on, whose notes start at a byte."""
-    rows = trials.rows[row:]
-    end = byte + int(rows[:, log.NOTE_BYTES].sum())
-    notes = np.frombuffer(trials.notes[byte:end], np.uint8)
-    encoding.write_array(archive, f"trials{suffix}", rows)
-    encoding.write_array(archive, f"trial_notes{suffix}", notes)
-    return _Piece(range(row, len(trials.rows)), range(byte, end), archive.infolist()[-2:])

@@ -70,3 +70,17 @@ def test_a_result_and_a_checkpoint_may_be_given_together(tmp_path):
     path, first = tmp_path / "run.zip", reference(5)
     assert_same(reference(9, resume=first, checkpoint=path), reference(9))
     assert reference(12, resume=first, checkpoint=path).timing.steps == 3  # The file is ahead.
+
+
+def test_a_ticket_appends_little_to_a_large_checkpoint_and_the_file_stays_small(tmp_path):
+    path, sizes = tmp_path / "run.zip", []
+    with la.Module(la.RewardInaction(50_000, 1e-4), members=3, seed=1, checkpoint=path) as module:
+        for _ in range(40):
+            (ticket,) = module.ask(count=1)
+            before, result = path.stat().st_size, module.tell({ticket: 1.0})
+            loaded = la.Result.load(path)
+            assert np.array_equal(loaded.history.states, result.history.states)
+            sizes.append((before, path.stat().st_size))
+    compact = path.stat().st_size
+    assert np.median([after - before for before, after in sizes]) < 5000
+    assert compact < max(map(max, sizes)) < 3 * compact

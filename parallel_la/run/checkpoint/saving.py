@@ -46,8 +46,8 @@ class Checkpoint:
         self._due = began + max(_SECONDS, (time.monotonic() - began) / _COST)
 
     def close(self) -> None:
-        """Leave the trials in one piece, and release the lock."""
+        """Leave the file compact, and release the lock."""
         with self._file, contextlib.suppress(OSError):  # The file is whole in any case.
             saved, self._saved = self._saved, None
-            if saved and self._file.in_pieces:
+            if saved and not self._file.is_compact:
                 self._file.write(saved, whole=True)
