@@ -17,8 +17,8 @@ from fusers.system import census
 # ABANDONED says that the call was interfered with, so that what it returns means nothing.
 # A change of LAP starts a call's timeout anew, and while LAP is odd no time counts. MEMO is for
 # the job, and outlasts the worker. If it is REPLAY, a call that timed out is to be made again.
-# The job sets ALONE once its calls need their process to themselves. ORDER is for `memory/onward`.
-HALT, STEP, CALL, ABANDONED, LAP, MEMO, ALONE, ORDER, STATUS_WORDS = range(9)
+# The job sets ALONE once its calls need their process to themselves. `memory/onward` has the rest.
+HALT, STEP, CALL, ABANDONED, LAP, MEMO, ALONE, QUESTIONS, ORDER, ANSWERS, STATUS_WORDS = range(11)
 NO_CALL = REPLAY = UNKNOWN_STEP = -1
 
 # How a job is asked to work. CAREFUL means that items are slow, and worth keeping for a replay.
@@ -102,7 +102,7 @@ class Request(NamedTuple):
 
     A request that has `calls` is for one worker, which hands them to the job's `serve` instead.
     One that has `onward` is for a lone worker. Where that would report, it calls `onward` and goes
-    on to the step that this returns, unless that is 0.
+    on to the step that this returns, unless that is 0. If it has both, `serve` does the asking.
     """
 
     until: int  # the step to stop at

@@ -20,8 +20,7 @@ from fusers.job import (
     Request,
     describe,
 )
-from fusers.memory import flags
-from fusers.memory.onward import follower
+from fusers.memory import flags, onward
 from fusers.memory.state import SharedState, children, share
 from fusers.sums import CELL
 
@@ -101,11 +100,10 @@ class Runner:
             if request.sampled:
                 self._job.keep_samples()
             if request.calls is None:
-                until, onward, nanoseconds = request.until, request.onward, request.seconds * 1e9
-                if request.follows:
-                    onward = follower(self.shared, until)
+                until, nanoseconds = request.until, request.seconds * 1e9
+                ask = functools.partial(onward.ask, status) if request.follows else request.onward
                 self._loop(self.worker, status[STEP], until, int(nanoseconds))
-                while onward and not status[HALT] and (until := onward()):
+                while ask and not status[HALT] and (until := ask()):
                     self._loop(self.worker, self.shared.step, until, int(nanoseconds))
             else:
                 status[HALT] = status[ABANDONED] = 0
@@ -121,6 +119,8 @@ class Runner:
                 report.faults.append(
                     Fault("error", self.name, int(status[STEP]), call, describe(error), error)
                 )
+        if request.follows:
+            onward.leave(status)
         report.seconds = self.worker.nanoseconds / 1e9
         if request.sampled:
             report.samples = self._job.samples()

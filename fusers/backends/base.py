@@ -32,8 +32,8 @@ class Backend:
         """Whether the next request may have an `onward`."""
         return self.in_process
 
-    def enlist(self) -> None:
-        """Between requests: say that the work is worth all the workers, if the caller is alone."""
+    def enlist(self, everyone: bool = True) -> None:
+        """Say that the work is worth all the workers, or only one, if their number may change."""
 
     def start(self, job: Job, start: Snapshot) -> None:
         """Set up the segment."""

@@ -25,11 +25,10 @@ class RunCallback:
         """Show a run as the table has it, unless it was shown at that step, and give the answer."""
         if self._raised:
             raise self._raised.pop()
-        shown, called_off = self._last.pop(run, (None, False))
-        return called_off if shown == step else is_called_off(self._callback, self._so_far[run])
+        return self._show(run, step, lambda: self._so_far[run])
 
     def onward(self, runs: list[int], seconds: float) -> Callable[[int, int, Floats], int]:
-        """For a worker in this very process, which then needs no request for each callback.
+        """For a lone worker, which then needs no request for each callback.
 
         The function shows one of these runs at a step and a record, and gives the step to go on to.
         It gives 0 if the worker is to report first.
@@ -43,14 +42,23 @@ class RunCallback:
                 return 0
             if i not in starts:
                 starts[i] = self._so_far[runs[i]].stored()
-            snapshot = Snapshot(step, record.copy(), starts[i].snapshot.kept)
+            start = starts[i]
+            snapshot = Snapshot(step, record.copy(), start.snapshot.kept)
             try:
-                result = Result(starts[i]._replace(snapshot=snapshot))
-                called_off = is_called_off(self._callback, result)
+                called_off = self._show(
+                    runs[i], step, lambda: Result(start._replace(snapshot=snapshot))
+                )
             except BaseException as error:  # It must not be taken for a fault of the payoff.
                 self._raised.append(error)
                 return 0
-            self._last[runs[i]] = step, called_off
             return 0 if called_off else min(step + every, max_steps)
 
         return onward
+
+    def _show(self, run: int, step: int, result: Callable[[], Result]) -> bool:
+        """A run may come to a step again, if its worker was lost before it could report."""
+        shown, called_off = self._last.get(run, (0, False))
+        if step <= shown:
+            return called_off and step == shown
+        self._last[run] = step, (called_off := is_called_off(self._callback, result()))
+        return called_off

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusers.backends.base import footprint
-from fusers.job import CALL, HALT, STEP, Buffers, Request, Shape
+from fusers.job import CALL, HALT, STEP, UPDATING, WORKING, Buffers, Request, Shape
+from fusers.memory import onward
 from fusers.memory.state import Layout, Placement, SharedState
 from fusers.native import FloatRows, Floats, IntRows, Ints, is_jitted
 from fusers.runner import Runner
@@ -25,6 +26,7 @@ from parallel_la.step.engine import SETTLED
 from parallel_la.step.payoffs import Environment
 
 _ENDLESS = 1e9  # seconds
+_WHICH, _STEP, _RECORD = range(3)  # A worker's question to the caller has these words.
 
 
 class Assignment(NamedTuple):
@@ -41,6 +43,7 @@ class Assignment(NamedTuple):
     together: bool  # whether to take them on in lanes; they then have one `until`
     seconds: float  # After so long, the worker reports at the end of a step.
     onward: Callable[[int, int, Floats], int] | None  # It is as `RunCallback.onward` gives it.
+    asks: bool  # whether the caller has kept that function, and reads its arguments in the log
 
 
 class Outcome(NamedTuple):
@@ -52,6 +55,7 @@ class Outcome(NamedTuple):
     ended: log.Rows | None  # the last run's calls in its next step, or all if it is sampled
     curves: CurveRows
     seconds: float
+    stepping: float  # the part of those that went to steps, without callbacks and starts of runs
     declined: bool  # whether the lanes were asked for, and gave up
 
 
@@ -71,7 +75,8 @@ class RunsJob(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        return Shape(items=1, block=1, record=1, width=1, log=0, slow=0, history=False)
+        question = _RECORD + len(self.start)
+        return Shape(items=1, block=1, record=1, width=1, log=question, slow=0, history=False)
 
     @property
     def placement(self) -> Placement:
@@ -89,7 +94,12 @@ class RunsJob(NamedTuple):
         return CurveSums(self.start, Layout(self.placement).rows)
 
     def bind(self, buffers: Buffers) -> "_Replicator":
-        return _Replicator(self, buffers.status)
+        return _Replicator(self, buffers.status, buffers.log)
+
+
+def answer(question: Ints, onward: Callable[[int, int, Floats], int]) -> int:
+    """In the caller: what `onward` says to the question that a worker has put in the log."""
+    return onward(question.item(_WHICH), question.item(_STEP), question[_RECORD:].view(np.float64))
 
 
 class _PrivateState(SharedState):
@@ -144,7 +154,8 @@ class _Replicator:
     address = work = update = alone = 0  # The back end's own loop is never run.
     calls_python = False
 
-    def __init__(self, job: RunsJob, status: Ints) -> None:
+    def __init__(self, job: RunsJob, status: Ints, question: Ints) -> None:
+        self._question = question
         self._problem, self._status, self._curves = job.problem, status, job.curve_sums()
         self._state, self._start = _PrivateState(job.placement, status), job.start
         self._common, self._payoff_for = _OneRun(job.problem, self._state), job.payoff_for
@@ -207,16 +218,16 @@ class _Replicator:
             self._lanes = None
             return None
         failures, seconds = [0] * len(reached[0]), time.perf_counter() - began
-        return Outcome(*reached, failures, None, self._curves.rows(), seconds, False)
+        return Outcome(*reached, failures, None, self._curves.rows(), seconds, seconds, False)
 
     def _advance(self, task: Assignment) -> Iterator[Outcome]:
         """Take the runs on until they stop, the time is up, or one has a fault."""
         state, status, words = self._state, self._status, self._problem.row_format.words
         began, records = time.perf_counter(), task.records
-        deadline = began + task.seconds
+        deadline, show = began + task.seconds, self._ask_the_caller if task.asks else task.onward
         steps: list[int] = []
         failures: list[int] = []
-        ended = None
+        ended, stepping = None, 0.0
         self._curves.clear()
         self._own = {seed: self._own[seed] for seed in task.seeds if seed in self._own}
         try:
@@ -227,10 +238,11 @@ class _Replicator:
                 settings = self._settings._replace(allowance=allowance)
                 left = deadline - time.perf_counter()
                 sampled = self._sampled and (i == 0 or settings.logged)
-                onward = functools.partial(self._onward, task.onward, i) if task.onward else None
-                request = Request(task.until[i], left, settings, onward=onward, sampled=sampled)
+                ask = functools.partial(self._onward, show, i) if show else None
+                request = Request(task.until[i], left, settings, onward=ask, sampled=sampled)
                 report = run.runner.run(request)
                 self._samples += report.samples
+                stepping += report.seconds.item(WORKING) + report.seconds.item(UPDATING)
                 steps[i] = step = state.step
                 records[i] = state.record(step)
                 if settings.logged:
@@ -255,12 +267,20 @@ class _Replicator:
                 ended=ended,
                 curves=self._curves.rows(),
                 seconds=time.perf_counter() - began,
+                stepping=stepping,
                 declined=task.together,
             )
 
-    def _onward(self, onward: Callable[[int, int, Floats], int], i: int) -> int:
+    def _onward(self, show: Callable[[int, int, Floats], int], i: int) -> int:
         step = self._state.step
-        return onward(i, step, self._state.record(step))
+        return show(i, step, self._state.record(step))
+
+    def _ask_the_caller(self, i: int, step: int, record: Floats) -> int:
+        if not onward.is_heard(self._status):
+            return 0
+        question = self._question
+        question[_WHICH], question[_STEP], question[_RECORD:] = i, step, record.view(np.int64)
+        return onward.ask(self._status)
 
     def explain(self, error: BaseException) -> BaseException:
         """The error is explained already, and only `_advance` is left out of its traceback."""

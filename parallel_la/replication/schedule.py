@@ -18,7 +18,7 @@ from parallel_la.errors import RunError, warn
 from parallel_la.replication import lanes
 from parallel_la.replication.callbacks import RunCallback
 from parallel_la.replication.freshness import Finding, Freshness, Stretch
-from parallel_la.replication.job import Assignment, Outcome, RunsJob
+from parallel_la.replication.job import Assignment, Outcome, RunsJob, answer
 from parallel_la.replication.kernels import LANES
 from parallel_la.replication.table import RunTable
 from parallel_la.run.arguments import Stops
@@ -36,9 +36,11 @@ _FEW_RANKS, _ROOT_SECONDS, _TURNS = 16, 0.01, 25
 # Lanes may have to be compiled. They are for so many runs or more, with so many seconds to go, and
 # with plays so quick that most of the time is not in the payoff.
 _FEWEST_LANES, _LANES_SECONDS, _QUICK_PLAY = 6, 0.1, 2e-6
-# The caller works alone, if it may, until workers would have had so many seconds to share. Showing
-# a worker's run to the callback takes the second of these times, which counts against that.
-_ALONE_SECONDS, _SHOWING = 0.05, 5e-5
+_START = 1e-4  # A run that is not in a lane takes up to so long to start.
+# One worker, or the caller itself, works alone until all would have gained so many seconds.
+_ALONE_SECONDS = 0.05
+# With several, each callback costs the first of these seconds, and a share of a request's.
+_SHOWING, _REQUEST = 5e-5, 3e-4
 
 
 @dataclass
@@ -113,7 +115,7 @@ class Schedule:
         if not (self._waiting or worker in self._held):
             return None
         runs = self._take(worker)
-        if self._backend.in_process and self._backend.workers > 1:
+        if self._backend.goes_onward and self._backend.workers > 1:
             return runs, self._request(runs, _ALONE_SECONDS)
         return runs, self._request(runs, max(_SECONDS, _TURNS * self._turn))
 
@@ -155,8 +157,10 @@ class Schedule:
                     ended[i] = calls
                     room[i] -= np.count_nonzero(calls.words[:, log.STATUS] != log.OK)
         alike = not ended and bool(until.min() == stops.max_steps)
-        here = self._backend.in_process and not (logged or self._troubles)
-        through = self._callback if here else None
+        backend, onward = self._backend, None
+        if self._callback and backend.goes_onward and not (logged or self._troubles):
+            onward = self._callback.onward(runs, seconds)
+        here = backend.in_process
         task = Assignment(
             seeds=table.seeds[runs].tolist(),
             steps=steps.tolist(),
@@ -168,9 +172,13 @@ class Schedule:
             sampled=sampled,
             together=self._in_lanes and len(runs) >= _FEWEST_LANES and alike,
             seconds=seconds,
-            onward=through.onward(runs, seconds) if through else None,
+            onward=onward if here else None,
+            asks=bool(onward) and not here,
         )
-        return Request(0, 0, Settings(stops.threshold, logged, 0, policy.payoff), True, task)
+        settings = Settings(stops.threshold, logged, 0, policy.payoff)
+        if here or not onward:
+            return Request(0, 0, settings, True, task)
+        return Request(0, 0, settings, True, task, lambda: answer(backend.shared.log, onward))
 
     def _receive(self, worker: int, runs: list[int], report: Report) -> None:
         if self._freshness and not runs:  # A check that had a fault shows nothing.
@@ -208,15 +216,18 @@ class Schedule:
     def _choose_ways(self, runs: list[int], outcome: Outcome) -> None:
         """From how some runs went, decide whether the rest go to workers, and side by side."""
         steps = sum(outcome.steps) - int(self._table.steps[runs].sum())
-        self._to_share += outcome.seconds - _SHOWING * steps / self._stops.every
-        if self._to_share > _ALONE_SECONDS:
-            self._backend.enlist()
+        callbacks, size = steps / self._stops.every, 1 + len(self._waiting) / self._backend.workers
+        cost = callbacks * (_SHOWING + _REQUEST / size)
+        self._to_share += outcome.stepping - cost if self._callback else outcome.seconds
+        if not -_ALONE_SECONDS / 10 < self._to_share < _ALONE_SECONDS:
+            self._backend.enlist(self._to_share > 0)
+            self._to_share = 0.0
         if outcome.declined:
             self._lanes_suit = self._in_lanes = False  # They would give up again.
         elif self._lanes_suit and not self._in_lanes and len(self._waiting) >= _FEWEST_LANES:
             plays = steps * self._problem.members
             left = outcome.seconds / len(runs) * len(self._waiting)
-            if left > _LANES_SECONDS and outcome.seconds < plays * _QUICK_PLAY:
+            if left > _LANES_SECONDS and outcome.seconds < plays * _QUICK_PLAY + len(runs) * _START:
                 lanes.compile_lanes(self._problem)  # The workers then find it in the cache.
                 self._in_lanes = True
 

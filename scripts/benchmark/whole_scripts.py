@@ -45,6 +45,8 @@ SCRIPTS = {
     "Python, 64 members": "learn(coin, 64, 50_000)",
     "Python, a callback at every step": "learn(coin, 16, 10_000, callback=lambda result: None)",
     "Python, calls of 1 ms": "learn(busy(60_000), 16, 100)",
+    "`replicate`, Python, a callback at every step": "la.replicate(la.RewardInaction(5, 1e-7), "
+    "coin, runs=10, max_steps=2000, callback=lambda result: None, **where)",
     "`replicate`, 100 short runs": "la.replicate(la.RewardInaction(5, 0.02), "
     "la.RewardProbabilities([0.9, 0.8, 0.7, 0.6, 0.5]), **where)",
 }

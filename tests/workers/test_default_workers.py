@@ -144,3 +144,33 @@ def test_replicate_starts_workers_only_for_work_that_is_worth_it(monkeypatch, al
     rule, payoff = la.RewardInaction(5, 0.05), la.RewardProbabilities(support.REWARD)
     runs, alone = (la.replicate(rule, payoff, runs=20, seed=1, workers=n) for n in (None, 1))
     assert bool(starts) == started and runs.steps.tolist() == alone.steps.tolist()
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_replicate_shows_a_lone_workers_runs_as_it_does_its_own(monkeypatch, tmp_path, crashes):
+    monkeypatch.setattr(elastic, "Tuner", One)
+    monkeypatch.setattr("parallel_la.replication.schedule._ALONE_SECONDS", 1e3)
+    monkeypatch.setattr("fusers.memory.onward._PATIENCE", 0.5)
+    caller, seen, requests, send = os.getpid(), [], [], elastic.Pool.send
+    monkeypatch.setattr(elastic.Pool, "send", lambda *given: requests.append(send(*given)))
+
+    def payoff(action, rng):
+        if (tmp_path / "crash").exists() and os.getpid() != caller:
+            (tmp_path / "crash").unlink()
+            os._exit(1)
+        return graded(action, rng)
+
+    def callback(result):
+        seen.append((result.seed, result.steps, result.probabilities.tolist()))
+        if crashes and len(seen) == 70:
+            (tmp_path / "crash").touch()
+        if result.steps == 50 + result.seed % 7:
+            raise StopIteration
+
+    settings = {"runs": 5, "seed": 1, "threshold": None, "callback": callback}
+    runs, theirs = la.replicate(AUTOMATON, payoff, **settings), sorted(seen)
+    assert len(requests) < (130 if crashes else 30) and not (tmp_path / "crash").exists()
+    seen.clear()
+    own = la.replicate(AUTOMATON, payoff, workers=1, **settings)
+    assert theirs == sorted(seen) and np.array_equal(runs.states, own.states)
+    assert np.array_equal(runs.history.states, own.history.states)

@@ -1,12 +1,13 @@
 """A pool that takes steps on as many of its workers as pay, and changes its mind during a run."""
 
+import functools
 import threading
 import time
 from typing import Any
 
 from fusers.backends.processes.pool import Pool
 from fusers.backends.processes.tuner import Tuner
-from fusers.job import ORDER, Job, Report, Request
+from fusers.job import Job, Report, Request
 from fusers.memory import onward
 from fusers.memory.state import Snapshot
 from fusers.runner import Runner
@@ -40,10 +41,10 @@ class Elastic(Pool):
 
     @property
     def room(self) -> int:
-        return 1 if self.in_process else self.workers
+        return 1 if self._tuner.count == 1 else self.workers
 
-    def enlist(self) -> None:
-        self._tuner.choose(self.workers)
+    def enlist(self, everyone: bool = True) -> None:
+        self._tuner.choose(self.workers if everyone else 1)
 
     def start(self, job: Job, start: Snapshot) -> None:
         super().start(job, start)
@@ -63,9 +64,8 @@ class Elastic(Pool):
         if request.onward is None:
             super().send(index, request)
             return
-        self.shared.status(index)[ORDER] = request.until
-        super().send(index, request._replace(onward=None, follows=True))
-        onward.lead(self.shared, request.onward)
+        send = functools.partial(super().send, index, request._replace(onward=None, follows=True))
+        onward.lead(self.shared.status(index), send, request.onward)
 
     def collect(self, seconds: float) -> list[tuple[int, Report]]:
         if not (self._own and self._here):
