@@ -132,11 +132,21 @@ def test_the_nearest_point_is_found_whenever_there_is_one():
         rows = LinearLimits(
             rng.integers(-4, 5, (2, 3)) * 1.0, rng.integers(-9, 9, 2) * 1.0, rng.random(2) < 0.5
         )
-        found = nearest(rows, axes, rng.uniform(0, 5, 3), np.ones(3), 1000)
-        allowed = [x.tolist() for x in grid if not rows.broken(x).any()]
-        assert not allowed if found is None else found.tolist() in allowed
-        outcomes.add(found is None)
+        several = rows._replace(bounds=rows.bounds + np.arange(3)[:, None])
+        found = nearest(several, axes, rng.uniform(0, 5, (3, 3)), np.ones((3, 3)), 1000)
+        for i, point in enumerate(found):
+            allowed = grid[~several.only(i).broken(grid).any(1)].tolist()
+            assert not allowed if np.isnan(point).all() else point.tolist() in allowed
+            outcomes.add(bool(allowed))
     assert outcomes == {False, True}
+
+
+def test_a_long_chain_of_limits_is_met_from_anywhere():
+    limits = ["sum(x) <= 40", *(f"x[{i}] <= x[{i + 1}]" for i in range(30))]
+    region = LegalRegion(Space({"x": la.Real(0, 1, size=200)}), limits)
+    with np.errstate(all="ignore"):
+        found = region.repaired(np.random.default_rng(0).random((100, 200)))
+    assert found.sum(1) == pytest.approx(40) and (np.diff(found[:, :31]) >= 0).all()
 
 
 def test_a_function_gives_the_tangent_of_its_edge():

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusers.native import FloatRows, Floats, Ints
+from parallel_la.optimize.known.nearest import missing
 from parallel_la.optimize.known.region import LegalRegion
 from parallel_la.optimize.layout import StateLayout
 from parallel_la.optimize.searcher import Finalists, Pace, Searcher, Tried
@@ -41,10 +42,10 @@ class Limited:
         points, streams = self._inner.propose(state.inner, plays, rng)
         # Without these shifts within their cells, ties would always move the same integers.
         shifts = axes.step * rng.uniform(-0.5, 0.5, (len(plays), len(axes)))
-        for point, shift in zip(points, shifts, strict=True):
-            found = region.repaired(point, shift)
-            point[:] = region.pulled(point, self._centre) if found is None else found
-        return points, streams
+        found = region.repaired(points, shifts)
+        if (refused := missing(found)).any():
+            found[refused] = region.pulled(points[refused], self._centre)
+        return found, streams
 
     def learn(self, flat: Floats, tried: Tried, pace: Pace, rng: np.random.Generator) -> None:
         state = self._layout.view(flat)
@@ -70,8 +71,8 @@ class Limited:
     def _allowed(self, point: Floats, latest: Floats) -> Floats:
         """An allowed point near this one: its repair, or one on the way from an allowed point."""
         region, widths = self._region, self._region.widths(point)
-        if (found := region.repaired(point)) is not None:
-            return found
-        pulled = np.array([region.pulled(point, own) for own in (latest, self._centre)])
+        if not missing(found := region.repaired(point[None])):
+            return found[0]
+        pulled = region.pulled(np.array([point, point]), np.array([latest, self._centre]))
         away = np.square((pulled - point)[:, : len(widths)] / widths).sum(1)
         return pulled[(away + (pulled != point)[:, len(widths) :].sum(1)).argmin()]

@@ -2,16 +2,16 @@
 
 import functools
 import reprlib
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from fusers.native import FloatRows, Floats
+from fusers.native import FloatRows, Floats, Ints
 from parallel_la import checks
 from parallel_la.optimize.known import text
-from parallel_la.optimize.known.nearest import LinearLimits, nearest
+from parallel_la.optimize.known.nearest import LinearLimits, missing, nearest
 from parallel_la.optimize.space import Params, Space
 from parallel_la.values import digest
 
@@ -21,6 +21,7 @@ Limit = str | Callable[[Params], Any]
 _PATIENCE, _UTMOST = 100, 5000
 # A region's centre comes from so many allowed points, which are sought among so many random ones.
 _SAMPLE, _MOST_TRIES = 32, 20_000
+_NUMBERS = 2**20  # Points are repaired so many at once that their arrays have about this size.
 _POLLED = 500  # A checkpoint knows the functions by their verdicts on so many points.
 _HALVINGS = 16  # These find an edge to 1 part in 65,000 of the distance that they search.
 _SIDESTEP = 0.03  # An edge's slope is taken over this share of its distance from the centre.
@@ -92,39 +93,40 @@ class LegalRegion:
                 return f"subject_to[{self.limits.index(function)}]"
         return ""
 
-    def repaired(self, point: Floats, shift: Any = 0) -> Floats | None:
-        """The point if it is allowed, or the nearest that meets the linear limits if that is.
+    def repaired(self, points: FloatRows, shifts: Any = 0) -> FloatRows:
+        """Each point if it is allowed, or the nearest that meets the linear limits if that is.
 
-        Distances are shares of the ranges, and count from the point's values plus `shift`.
+        Otherwise its row is NaN. Distances are shares of the ranges, and count from the point's
+        values plus its shift.
         """
-        found = self._within_rows(point, shift, _PATIENCE)
-        if found is None or not all(self._passes(function, found) for function in self.functions):
-            return None
+        found = self._within_rows(points, shifts, _PATIENCE)
+        for i in np.flatnonzero(~missing(found)).tolist() if self.functions else ():
+            if not all(self._passes(function, found[i]) for function in self.functions):
+                found[i] = np.nan
         return found
 
-    def pulled(self, point: Floats, anchor: Floats) -> Floats:
-        """An allowed point as far as can be on the way from an allowed anchor to this one."""
-        axes = len(self.axes)
-        # It keeps all of the point's choices if it can, and else all but one.
-        every = np.append(anchor[:axes], point[axes:])
-        others = [
-            np.where(np.arange(len(point)) == at, anchor, every)
-            for at in np.flatnonzero(every != anchor)
-        ]
-        repairs = (self.repaired(own) for own in [every, *others])
-        inner = next((own for own in repairs if own is not None), anchor)
-        found, outer = inner, np.append(point[:axes], inner[axes:])
+    def pulled(self, points: FloatRows, anchors: FloatRows) -> FloatRows:
+        """Allowed points, as far as can be on the way to these from some allowed anchors."""
+        axes, anchors = len(self.axes), np.broadcast_to(anchors, points.shape)
+        # Each keeps all of its point's choices if it can, and else all but one.
+        every = np.hstack([anchors[:, :axes], points[:, axes:]])
+        inner = self.repaired(every)
+        for i in np.flatnonzero(missing(inner)):
+            dropped = np.flatnonzero(every[i] != anchors[i])[:, None] == np.arange(self.space.size)
+            others = self.repaired(np.where(dropped, anchors[i], every[i]))
+            inner[i] = [*others[~missing(others)], anchors[i]][0]
+        found, outer = inner, np.hstack([points[:, :axes], inner[:, axes:]])
         for _ in range(_HALVINGS):
             halfway = inner / 2 + outer / 2
-            if (allowed := self.repaired(self._playable(halfway))) is None:
-                outer = halfway
-            else:
-                inner, found = halfway, allowed
+            allowed = self.repaired(self._playable(halfway))
+            refused = missing(allowed)[:, None]
+            inner, outer = np.where(refused, inner, halfway), np.where(refused, halfway, outer)
+            found = np.where(refused, found, allowed)
         return found
 
     def widths(self, point: Floats) -> Floats:
         """How much each value would change over the whole box, at the rate that it has here."""
-        values, axes = point[: len(self.axes)], self.axes
+        values, axes = point[..., : len(self.axes)], self.axes
         ratios = np.log(np.where(axes.log, axes.high / np.where(axes.log, axes.low, 1), 1))
         return np.maximum(np.where(axes.log, values * ratios, axes.high - axes.low), axes.step)
 
@@ -147,9 +149,9 @@ class LegalRegion:
             key = b"".join(map(np.ndarray.tobytes, self.rows(drawn)))
             if solvable.get(key, True):
                 patience = _PATIENCE if found or key in solvable else _UTMOST
-                point = self._within_rows(drawn, 0, patience)
-                solvable.setdefault(key, point is not None)
-                if point is not None and not self.breach(point):
+                (point,) = self._within_rows(drawn[None], 0, patience)
+                solvable.setdefault(key, solved := not np.isnan(point).any())
+                if solved and not self.breach(point):
                     found.append(point)
             hopeless = not any(solvable.values()) and (not choosing or tries > _MOST_TRIES / 20)
             if hopeless or len(found) == _SAMPLE or (found and tries > _MOST_TRIES / 10):
@@ -158,8 +160,8 @@ class LegalRegion:
             return None
         mean = self._playable(np.append(np.mean(found, 0)[: len(axes)], found[0][len(axes) :]))
         mean = np.where(np.isnan(fixed), mean, fixed)
-        centre = self.repaired(mean)
-        return found[0] if centre is None else centre
+        (centre,) = self.repaired(mean[None])
+        return found[0] if np.isnan(centre).any() else centre
 
     def nothing_allowed(self) -> ValueError:
         """The error for a region that has no centre."""
@@ -202,14 +204,31 @@ class LegalRegion:
                 values[self.space.spans[name]] = kind.total * rng.dirichlet(np.ones(kind.width))
         return np.append(values, rng.integers(np.array(self.space.counts, int)))
 
-    def _within_rows(self, point: Floats, shift: Any, patience: int) -> Floats | None:
-        rows, values = self.rows(point), point[: len(self.axes)]
-        # A real must be so far inside that its limit holds however the user adds it up.
-        if not rows.tightened(values, self.axes, 2).broken(values).any():
-            return point
-        named = rows.weights.any(0)
-        found = nearest(rows, self.axes, values + shift * named, self.widths(point), patience)
-        return None if found is None else np.append(found, point[len(values) :])
+    def _within_rows(self, points: FloatRows, shifts: Any, patience: int) -> FloatRows:
+        axes, found = self.axes, points.copy()
+        values, wanted = points[:, : len(axes)], points[:, : len(axes)] + shifts
+        for which, rows in self._sharing_weights(points):
+            # A real must be so far inside that its limit holds however the user adds it up.
+            broken = rows.tightened(values[which], axes, 2).broken(values[which]).any(1)
+            if len(which := which[broken]):
+                aims = np.where(rows.weights.any(0), wanted[which], values[which])
+                scales = self.widths(points[which])
+                found[which, : len(axes)] = nearest(rows.only(broken), axes, aims, scales, patience)
+        found[missing(found)] = np.nan
+        return found
+
+    def _sharing_weights(self, points: FloatRows) -> Iterator[tuple[Ints, LinearLimits]]:
+        """The points in groups to which the same linear limits apply, with those limits."""
+        each = [self.rows(point) for point in points] if self._comparisons else []
+        groups: dict[bytes, list[int]] = {}
+        for i, rows in enumerate(each):
+            key = rows.weights.any(1).tobytes() if self.space.conditions else b""
+            groups.setdefault(key, []).append(i)
+        most = max(_NUMBERS // (1 + len(self._bounds) * (len(self._bounds) + len(self.axes))), 1)
+        for group in groups.values():
+            for which in np.split(np.array(group), range(most, len(group), most)):
+                bounds = np.array([each[i].bounds for i in which])
+                yield which, each[group[0]]._replace(bounds=bounds)
 
     def _tangent(
         self, function: Callable[[Params], Any], point: Floats, centre: Floats

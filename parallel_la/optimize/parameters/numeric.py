@@ -1,6 +1,7 @@
 """The parameters whose values are numbers, or arrays of them."""
 
 import dataclasses
+import functools
 import reprlib
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
@@ -122,7 +123,7 @@ class _Range(Parameter):
         found = np.array([self._checked(where, x, *bounds) for x, bounds in pairs], float)
         if not self.step:
             return found.tolist()
-        axes = Axes(*np.transpose(self.axes()))
+        axes = _grid(self)
         nearest = axes.values(axes.places(found))
         worst = np.abs(nearest - found).argmax()
         if abs(nearest[worst] - found[worst]) > 1e-6 * self.step:
@@ -141,6 +142,12 @@ class _Range(Parameter):
 
     def from_cells(self, cells: Sequence[Any]) -> Any:
         return list(cells) if self.size else cells[0]
+
+
+@functools.lru_cache(MOST_NUMBERS)
+def _grid(kind: _Range) -> Axes:
+    """Making it takes far longer than placing a value, which a table needs for every row."""
+    return Axes(*np.transpose(kind.axes()))
 
 
 @dataclass(frozen=True, repr=False)
