@@ -12,7 +12,6 @@ A step counts once the flag of its slot is posted. Until then the other slot is 
 worker may die at any instant.
 """
 
-import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -76,27 +75,29 @@ class Snapshot:
     def __init__(self, step: int, record: Floats, kept: list[tuple[Any, Any]], rows: int = 0):
         self.step, self.record, self.kept = step, record, kept
         self._count, self.rows = len(kept), rows
+        self._past: tuple[Ints, FloatRows] | None = None
 
-    @functools.cached_property
+    @property
     def past(self) -> tuple[Ints, FloatRows]:
         """The steps that the history holds, ascending, and a record for each."""
+        if self._past:
+            return self._past
         each_step, each_record = zip(*self.kept[: self._count], strict=True)
         steps, records = np.hstack(each_step), np.vstack(each_record)
         chosen = np.argsort(steps)
         if self.rows:  # Of the steps that share a row, only the last is still there.
             latest = np.unique(steps[chosen][::-1] % self.rows, return_index=True)[1]
             chosen = chosen[np.sort(len(steps) - 1 - latest)]
-        return steps[chosen], records[chosen]
+        self._past = steps[chosen], records[chosen]
+        return self._past
 
     def after(self, step: int, record: Floats, is_in_history: bool) -> "Snapshot":
         """The snapshot that follows this one. It builds on a `past` that has been worked out."""
-        past = vars(self).get("past")
-        kept = self.kept if past is None else [past]
+        kept = [self._past] if self._past else self.kept
         if is_in_history:
             kept.append((step, record.copy()))
         following = Snapshot(step, record, kept, self.rows)
-        if past is not None and not is_in_history:
-            following.past = past
+        following._past = None if is_in_history else self._past
         return following
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -121,21 +121,21 @@ def _for_compiled_callers(teacher: Any) -> Any:
 
 
 def _choice(payoffs: Sequence[Any], shares: Floats, context: bool) -> Callable[..., Any]:
-    """A balanced tree of choices between two, since compiled code cannot index its functions."""
+    """A balanced tree of choices between two, since compiled code cannot index its functions.
 
-    def branch(part: slice) -> Any:
-        if len(payoffs[part]) == 1:
-            return payoffs[part][0]
-        return numba.njit(inline="always")(_choice(payoffs[part], shares[part], context))
+    It is written out as one expression. numba takes longer over a function for each choice than
+    over all the teachers.
+    """
+    arguments, chances = "action, x, rng" if context else "action, rng", []
 
-    half = len(payoffs) // 2
-    first, second = branch(slice(half)), branch(slice(half, None))
-    chance = float(shares[:half].sum() / shares.sum())
+    def branch(start: int, stop: int) -> str:
+        if stop - start == 1:
+            return f"teacher_{start}({arguments})"
+        half, node = (start + stop) // 2, len(chances)
+        chances.append(float(shares[start:half].sum() / shares[start:stop].sum()))
+        first, second = branch(start, half), branch(half, stop)
+        return f"({first} if rng.random() < chances[{node}] else {second})"
 
-    def with_context(action: Any, x: Floats, rng: Any) -> Any:
-        return first(action, x, rng) if rng.random() < chance else second(action, x, rng)
-
-    def without(action: Any, rng: Any) -> Any:
-        return first(action, rng) if rng.random() < chance else second(action, rng)
-
-    return with_context if context else without
+    names = ", ".join(f"teacher_{i}" for i in range(len(payoffs)))
+    source = f"lambda chances, {names}: lambda {arguments}: {branch(0, len(payoffs))}"
+    return eval(source)(np.array(chances), *payoffs)

@@ -162,6 +162,17 @@ def _choose_among_any(part: Part, count: int) -> None:
 
 
 @compiled
+def _action(part: Part, choice: int) -> float:
+    """In the lanes of `replicate`, whose sums are plain, a look-up would not be vectorised."""
+    if part.sums.ndim == 2:
+        return part.values[unsigned(choice)]
+    word = 0
+    for i in range(len(part.values)):
+        word |= bits(part.values[i]) & -int(i == choice)
+    return from_bits(word)
+
+
+@compiled
 def _as_float(choice: int) -> float:
     """`float(choice)`, without the conversion that AVX2 lacks for vectors."""
     return from_bits(bits(2.0**52) | choice) - 2.0**52
@@ -198,7 +209,7 @@ def draw(part: Part, plays: Plays) -> None:
         return
     for j in range(plays.count):
         part.choices[j] = choice = search(part.cumulative, uniform(member_key(part, plays, j), 0))
-        part.actions[0, j] = part.values[unsigned(choice)]
+        part.actions[0, j] = _action(part, choice)
 
 
 def sample(part: Part, plays: Plays) -> None:

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from fusers.native import Floats, Prototype, compiled, generator, is_jitted
+from fusers.native import Floats, OwnFloats, Prototype, compiled, generator, is_jitted
+from fusers.native.specialising import array_at
 from fusers.sums import add
 from parallel_la import checks
 from parallel_la.rules.fields import Fields
@@ -29,7 +30,8 @@ FIELDS = Fields(
     sums="direction[k]",
     scratch="given[k] direction[k]",
 )
-_DIRECTION = Prototype(None, Floats, int, float, Floats, int, Stream)
+# direction(state, out, their length, index, payoff, key, rng)
+_DIRECTION = Prototype(None, OwnFloats, OwnFloats, int, int, float, int, Stream)
 _direct = _DIRECTION.call
 _CERTAIN = 0.99
 _MEMORY = 500  # The running mean remembers about so many steps.
@@ -93,12 +95,12 @@ def _take(part: Part, probabilities: Any) -> float:
 def contribute(part: Part, plays: Plays) -> None:
     own = FIELDS(part)
     state = own.state.u if len(own.state.u) else own.state.p
-    given, direction = own.scratch.given, own.scratch.direction
+    given, direction, rng = own.scratch.given, own.scratch.direction, plays.rng
     for j in range(plays.count):
         for i in range(len(state)):  # The update may change what it is given.
             given[i] = state[i]
         key, choice, payoff = member_key(part, plays, j), part.choices[j], plays.payoffs[j]
-        _direct(part.extra, given, choice, payoff, direction, key, plays.rng)
+        _direct(part.extra, given.ctypes, direction.ctypes, len(state), choice, payoff, key, rng)
         for i in range(len(state)):
             add(own.sums.direction, i, direction[i])
 
@@ -121,12 +123,12 @@ def _own_apply(generating: Any) -> Callable[[Part, Plays], float]:
 def _own_direction(update: Any) -> Callable[..., None]:
     """The user's update as a `_DIRECTION`. Being called by address, it leaves the rest cached."""
 
-    def plainly(state: Floats, i: int, payoff: float, out: Floats, key: int, rng: Stream) -> None:
-        _put(update(state, i, payoff), out)
+    def plainly(state: Any, out: Any, k: int, i: int, payoff: float, key: int, rng: Stream) -> None:
+        _put(update(array_at(state, k), i, payoff), array_at(out, k))
 
-    def drawing(state: Floats, i: int, payoff: float, out: Floats, key: int, rng: Stream) -> None:
+    def drawing(state: Any, out: Any, k: int, i: int, payoff: float, key: int, rng: Stream) -> None:
         reseed(rng.state, generator_state(hashed(key, 1)))
-        _put(update(state, i, payoff, generator(rng.words)), out)
+        _put(update(array_at(state, k), i, payoff, generator(rng.words)), array_at(out, k))
 
     return drawing if _draws(update) else plainly
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,14 +20,9 @@ _USUAL = frozenset({bool, int, float, np.bool_, np.float64})
 _NOTE_BYTES = 2**16
 
 
-class _CallMark(NamedTuple):
-    """What decides a call's generator, and its signals. Another module's call has other ones."""
-
-    seed: int
-    members: int
-    stream: int
-    evaluation: int
-    signals: list[int]
+# This is what decides a call's generator (the seed, the members, its stream and its evaluation),
+# and its signals. Another module's call has other ones.
+_CallMark = tuple[int, int, int, int, list[int]]
 
 
 @dataclass(frozen=True)
@@ -198,9 +193,7 @@ class AskTell:
     def _mark(self, row: list[int]) -> _CallMark:
         problem = self._problem
         evaluation = (row[log.STAMP] - 1) % problem.evaluations
-        return _CallMark(
-            problem.seed, problem.members, row[log.STREAM], evaluation, row[self._signals :]
-        )
+        return problem.seed, problem.members, row[log.STREAM], evaluation, row[self._signals :]
 
     def _filled(self, rows: IntRows, payoffs: Any, kind: str, names: Sequence[Any]) -> log.Rows:
         """A copy of the rows with these results. If any is refused, nothing has changed."""

@@ -145,7 +145,7 @@ class Fuser:
             rows = calls.words[slot * evaluations : (slot + count) * evaluations]
             self._run(self._play, self.record if origin is None else origin, rows, first, slot)
             slot += count
-        self._apply()
+        self._apply(calls.words[:0])
         self.complete -= slot
         for (draw, start, stop), piece in zip(runs, pieces, strict=True):
             self._ready.popleft()
@@ -184,17 +184,16 @@ class Fuser:
 
     def fuse_whole(self, draw: Draw) -> None:
         """`finish` and `fuse` at once, for a draw of n plays that is in step."""
-        self._run(self._play, self.record, draw.rows, draw.first, 0)
-        self._apply()
+        self._apply(draw.rows)
         del self.draws[draw.first]
 
     def fill(self, rows: IntRows, payoffs: Floats) -> bool:
         """Put a payoff in each row, if all are within the bounds."""
         return self._tell(self.binding.address, rows, payoffs)
 
-    def _apply(self) -> None:
+    def _apply(self, rows: IntRows) -> None:
         record, self.binding.plays.drawn = np.empty(len(self.record)), self.issued
-        self._run(self._fuse, self.record, self.step, record)
+        self._run(self._fuse, self.record, rows, self.step, record)
         self.step, self.record, self._loaded = self.step + 1, record, record
 
     # A run in lockstep needs none of these, so each is compiled when it is first used.

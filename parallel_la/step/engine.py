@@ -273,9 +273,14 @@ def play(address: int, record: Floats, rows: IntRows, first: int, slot: int) -> 
     With a negative `slot` they are only drawn. Otherwise their rows hold their results, and they
     are contributed from that slot on. An empty record stands for the one that was last used.
     """
+    _load(_workspace(address), record)
+    _play(address, rows, first, slot)
+
+
+@compiled
+def _play(address: int, rows: IntRows, first: int, slot: int) -> None:
     w = _workspace(address)
     e, members = w.evaluator, w.plays.members
-    _load(w, record)
     e.log, e.log_base, e.log_plays = rows.ctypes.data, first, len(rows) // e.evaluations
     w.told, number, last = slot >= 0, first, first + e.log_plays
     # A rule that chooses its own streams learns from the rows alone, and is not sampled again.
@@ -305,13 +310,18 @@ def tell(address: int, rows: IntRows, payoffs: Floats) -> int:
     return 1
 
 
-FUSE = Prototype(None, int, Floats, int, Floats)
+FUSE = Prototype(None, int, Floats, IntRows, int, Floats)
 
 
-def fuse(address: int, record: Floats, step: int, out: Floats) -> None:
-    """Apply what `play` has contributed to a record, and put the next record in `out`."""
+def fuse(address: int, record: Floats, rows: IntRows, step: int, out: Floats) -> None:
+    """Apply what `play` has contributed to a record, and put the next record in `out`.
+
+    Any `rows` are a whole step's plays from that record, which are contributed first.
+    """
     w = _workspace(address)
     _load(w, record)
+    if len(rows):
+        _play(address, rows, (rows[0, log.STAMP] - 1) // w.evaluator.evaluations, 0)
     sums.evaluate(w.sums, w.totals)
     _update(w.update, address, step)
     w.sampled = -1
