@@ -93,7 +93,7 @@ class Snapshot:
 
     def after(self, step: int, record: Floats, is_in_history: bool) -> "Snapshot":
         """The snapshot that follows this one. It builds on a `past` that has been worked out."""
-        kept = [self._past] if self._past else self.kept
+        kept: list[tuple[Any, Any]] = [self._past] if self._past else self.kept
         if is_in_history:
             kept.append((step, record.copy()))
         following = Snapshot(step, record, kept, self.rows)

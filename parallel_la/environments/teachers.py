@@ -126,7 +126,8 @@ def _choice(payoffs: Sequence[Any], shares: Floats, context: bool) -> Callable[.
     It is written out as one expression. numba takes longer over a function for each choice than
     over all the teachers.
     """
-    arguments, chances = "action, x, rng" if context else "action, rng", []
+    arguments = "action, x, rng" if context else "action, rng"
+    chances: list[float] = []
 
     def branch(start: int, stop: int) -> str:
         if stop - start == 1:

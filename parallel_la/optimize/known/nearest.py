@@ -49,7 +49,7 @@ class LinearLimits(NamedTuple):
         return self._replace(bounds=self.bounds[points])
 
 
-def missing(points: FloatRows) -> Mask:
+def missing(points: FloatRows) -> Any:
     """Which points have no solution."""
     return np.isnan(points).any(1)
 
@@ -70,7 +70,8 @@ def nearest(
         low, high = map(np.array, zip(*(boxes[point].pop() for point in left), strict=True))
         relaxed = project(rows.only(left), wanted[left], scales[left], low, high)
         possible = ~missing(relaxed)
-        points, low, high, relaxed = (x[possible] for x in (np.array(left), low, high, relaxed))
+        points = np.array(left)[possible]
+        low, high, relaxed = low[possible], high[possible], relaxed[possible]
         rounded = np.where(axes.gridded, axes.values(axes.places(relaxed)), relaxed)
         own = _with_reals_moved(rows.only(points), axes, rounded, wanted[points], scales[points])
         found[points], unsolved = own, missing(own)
@@ -92,7 +93,7 @@ def _with_reals_moved(
 ) -> FloatRows:
     """The nearest values that meet the rows and keep those on the grids."""
     if axes.gridded.all():
-        return np.where(rows.broken(rounded).any(1)[:, None], np.nan, rounded)
+        return np.where(rows.broken(rounded).any(1, keepdims=True), np.nan, rounded)
     inside = wanted.clip(axes.low, axes.high)
     tight = rows.tightened(np.maximum(np.abs(rounded), np.abs(inside)), axes, 3)
     found = np.full(rounded.shape, np.nan)
@@ -135,11 +136,11 @@ def project(
         if not going.any():
             break
         if not going.all():
-            arrays = left, prices, pushed, scales, low, high, lengths, excess, rounding, binding
-            left, prices, pushed, scales, low, high, lengths, excess, rounding, binding = (
-                x[going] for x in arrays
+            rows, left, binding = rows.only(going), left[going], binding[going]
+            pushed, scales, low, high = (x[going] for x in (pushed, scales, low, high))
+            prices, lengths, excess, rounding = (
+                x[going] for x in (prices, lengths, excess, rounding)
             )
-            rows = rows.only(going)
         excess /= lengths
         free = (low <= pushed) & (pushed <= high) & (low < high)
         change = _newton(rows.weights, scales * free, lengths, excess, binding)
