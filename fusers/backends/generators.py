@@ -6,9 +6,12 @@ Then it is reseeded, and that call is made again.
 """
 
 import contextlib
+import ctypes
 import functools
 import logging
+import os
 import random
+import secrets
 import sys
 import threading
 import time
@@ -88,6 +91,8 @@ class Separator:
     def _look(self) -> bool:
         """Reseed the generators that have been drawn from for the first time, if there are any."""
         self._looks += 1
+        if self._looks == 1:
+            _reseed_libc()
         if self._looks > _FIRST_LOOKS and time.monotonic() < self._looked + _LOOK_SECONDS:
             return False
         drawn = [key for key, state in self._states.items() if self._state(key) != state]
@@ -125,6 +130,14 @@ class Separator:
                 "worker has reseeded that, so the run cannot be repeated, and data built from it "
                 "now differs between workers. Draw noise from rng, and build data before the run"
             )
+
+
+def _reseed_libc() -> None:
+    """Reseed `rand`, `random` and `drand48`. The first call may have built data from them."""
+    if os.name == "posix":
+        libc = ctypes.CDLL(None)
+        for reseed in libc.srand, libc.srandom, libc.srand48:
+            reseed(ctypes.c_long(secrets.randbits(31)))
 
 
 def _sources(value: Any) -> dict[int, _Source]:

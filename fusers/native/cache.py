@@ -23,9 +23,14 @@ def announce() -> None:
     logging.getLogger("parallel_la").warning("parallel-la: compiling; later runs use the cache")
 
 
+@functools.cache
 def _files() -> list[Path]:
-    root = Path(__file__).parents[2]
-    return [path for package in PACKAGES for path in sorted((root / package).rglob("*.py"))]
+    root, found = Path(__file__).parents[2], []
+    for package in PACKAGES:
+        for folder, inner, names in os.walk(root / package):
+            inner[:] = set(inner) - {"__pycache__"}  # Listing those would take most of the time.
+            found += [os.path.join(folder, name) for name in names if name.endswith(".py")]
+    return list(map(Path, sorted(found)))
 
 
 def _edited() -> bool:

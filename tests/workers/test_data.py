@@ -1,5 +1,6 @@
 """Data that a model holds, or builds on first use."""
 
+import ctypes
 import importlib
 import os
 
@@ -53,6 +54,13 @@ def test_no_two_workers_get_the_same_numbers_or_children_from_a_captured_generat
     source = f"def payoff(action, rng): return captured.{draw}"
     found = values(script(source, captured=np.random.default_rng(0))["payoff"], method, members=2)
     assert len(set(found)) == 4
+
+
+@pytest.mark.parametrize("draw", ["rand", "random", "lrand48"])
+def test_workers_share_only_the_first_number_from_a_generator_of_the_c_library(draw):
+    generator = getattr(ctypes.CDLL(None), draw)
+    found = values(lambda action, rng: generator() / 2**31, members=2, max_steps=10)
+    assert len(found) == 20 and len(set(found)) == 19
 
 
 @pytest.mark.parametrize(

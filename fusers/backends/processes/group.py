@@ -14,17 +14,19 @@ import time
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from multiprocessing.connection import Pipe
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
 from fusers.backends import timeouts
 from fusers.backends.processes import logs, template
 from fusers.backends.processes.forking import Frozen, Hazard
-from fusers.backends.processes.spawning import Pickled
 from fusers.backends.processes.worker import Service
 from fusers.job import Report
 from fusers.system import machine, processes
+
+if TYPE_CHECKING:  # Most runs fork, and need not wait for this import.
+    from fusers.backends.processes.spawning import Pickled
 
 _LOG = logging.getLogger("parallel_la")
 _EXIT_SECONDS = 2.0  # Idle workers get this long to run their exit handlers.
@@ -34,7 +36,7 @@ _WORKER_BYTES = 10 * 10**6  # A fork of a template has about this much memory to
 class _Process:
     """One worker, with whatever it starts."""
 
-    def __init__(self, source: Frozen | Pickled, descriptors: Sequence[int]) -> None:
+    def __init__(self, source: "Frozen | Pickled", descriptors: Sequence[int]) -> None:
         self._source = source  # It must last, to report how this worker ends.
         self.line, far = Pipe()
         self._pid: int | None = None
@@ -114,18 +116,18 @@ class WorkerGroup:
     def load(self, service: Service, descriptors: Sequence[int]) -> None:
         """Take a snapshot of the service and of the model behind it. No worker may be busy."""
         self._service, self._descriptors = service, descriptors
-        earlier = self._source if isinstance(self._source, Pickled) else None
+        earlier = None if isinstance(self._source, Frozen) else self._source
         if earlier is None:
             self._dismiss()
         source = self._snapshot(earlier)
-        if earlier and isinstance(source, Pickled) and source.model is earlier.model:
+        if earlier and not isinstance(source, Frozen) and source.model is earlier.model:
             return
         self._dismiss()
-        private = source.model.private_bytes if isinstance(source, Pickled) else 0
+        private = 0 if isinstance(source, Frozen) else source.model.private_bytes
         machine.require_memory(self.size * (_WORKER_BYTES + private))
         self._source = source
 
-    def _snapshot(self, earlier: Pickled | None) -> Frozen | Pickled:
+    def _snapshot(self, earlier: "Pickled | None") -> "Frozen | Pickled":
         self.why_spawned = 'start_method is "spawn"'
         if self._start_method != "spawn":
             try:
@@ -135,6 +137,8 @@ class WorkerGroup:
             else:
                 self.why_spawned = ""
                 return frozen
+        from fusers.backends.processes.spawning import Pickled
+
         _LOG.info("parallel-la: workers are spawned, because %s", self.why_spawned)
         try:
             return Pickled(self._service, self.size, earlier)
