@@ -105,12 +105,16 @@ class Fuser:
     def open_plays(self) -> OpenPlays:
         """A copy of all that is open, for `reopen`."""
         draws, evaluations = self.draws.values(), self._problem.evaluations
-        parts = [log.Rows(d.rows, d.notes).take(d.rows[:, log.STAMP] > 0) for d in draws]
         origins = {id(d.origin): d.origin for d in draws if d.origin is not None}
         numbers = {key: number for number, key in enumerate(origins)}
-        counts = [len(part.words) // evaluations for part in parts]
-        origin_of = np.repeat([numbers.get(id(d.origin), -1) for d in draws], counts)
-        return OpenPlays(self.issued, log.merge(parts), origin_of, np.array([*origins.values()]))
+        notes = {stamp: note for d in draws for stamp, note in d.notes.items()}
+        calls = log.Rows(np.concatenate([d.rows for d in draws]), notes)
+        origin_of = np.repeat(
+            [numbers.get(id(d.origin), -1) for d in draws], [len(d.rows) for d in draws]
+        )
+        kept = calls.words[:, log.STAMP] > 0
+        records = np.array([*origins.values()])
+        return OpenPlays(self.issued, calls.take(kept), origin_of[kept][::evaluations], records)
 
     def reopen(self, opened: OpenPlays) -> None:
         """Take over open plays, after a restart."""
