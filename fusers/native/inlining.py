@@ -19,16 +19,20 @@ from fusers.native.random import GENERATOR, make_generator, read_generator
 from fusers.native.structs import WORD
 
 _HALF = ir.IntType(32)
+_WORDS = 7  # SFC64's four, a spare half word with its flag, and whether the third is finished
 _MOST_LINES = 6000  # Inlining more LLVM code than this would take long, and gain little.
 # With these flags, the vector and the scalar copy of a loop could round differently.
 _FAST_MATH = re.compile(r" (fast|reassoc|contract|arcp|afn) ")
 _HEADING = re.compile(r'^define .*?@"?([\w.$]+)"?\(.*\)(?: (?:local_)?unnamed_addr)?', re.MULTILINE)
 
 
-def inlined(function: Callable[..., Any]) -> Any:
+def inlined(function: Callable[..., Any], finish: Callable[..., Any]) -> Any:
     """An intrinsic `attempt(words, state, *args)` that calls `function(*args, rng)`.
 
-    `rng` starts from the three words of `state`. The first of two results is the function's, an
+    `rng` starts from the three words of `state`, of which the `compiled` function `finish` is still
+    to be applied to the last. Often only one number is drawn, and then that is spared.
+
+    The first of two results is the function's, an
     int that is not negative. An exit would keep the loop from being vectorised, so if the function
     raises, that result is a negative number for `raise_again`.
 
@@ -46,7 +50,7 @@ def inlined(function: Callable[..., Any]) -> Any:
         if python:
             rng = read_generator(context, builder, sig.args[0], args[0])
         else:
-            rng = _on_stack(context, builder, cgutils.unpack_tuple(builder, args[1]))
+            rng = _on_stack(context, builder, cgutils.unpack_tuple(builder, args[1]), finish)
         context.add_linking_libs([result.library])
         values = [*cgutils.unpack_tuple(builder, args[2]), rng]
         status, value = context.call_internal_no_propagate(
@@ -109,17 +113,23 @@ def _prepare(result: Any) -> bool:
     return "@numba_gil_ensure" in code
 
 
-def _on_stack(context: Any, builder: Any, words: list[Any]) -> Any:
-    state = cgutils.alloca_once(builder, WORD, size=WORD(6))
-    for i, word in enumerate([*words, WORD(1), WORD(0), WORD(0)]):
+def _on_stack(context: Any, builder: Any, words: list[Any], finish: Callable[..., Any]) -> Any:
+    state = cgutils.alloca_once(builder, WORD, size=WORD(_WORDS))
+    for i, word in enumerate([*words, WORD(1), WORD(0), WORD(0), WORD(0)]):
         builder.store(word, builder.gep(state, [WORD(i)]))
+    last = helpers.translate(finish, (types.uint64,), True)
+    context.add_linking_libs([last.library])
+
+    def finished(b: Any, word: Any) -> Any:
+        return context.call_internal_no_propagate(b, last.fndesc, last.signature, [word])[1]
+
     draws = (_next_uint64, WORD), (_next_uint32, _HALF), (_next_double, ir.DoubleType())
-    pointers = [state, *(_define(builder.module, *draw) for draw in draws)]
+    pointers = [state, *(_define(builder.module, *draw, finished) for draw in draws)]
     addresses = [builder.ptrtoint(pointer, WORD) for pointer in pointers]
     return make_generator(context, builder, [WORD(0), WORD(0), *addresses, WORD(0)])
 
 
-def _define(module: Any, body: Callable[[Any, list[Any]], Any], result: Any) -> Any:
+def _define(module: Any, body: Callable[..., Any], result: Any, finished: Any) -> Any:
     function = cgutils.get_or_insert_function(
         module, ir.FunctionType(result, [WORD]), f"sfc64{body.__name__}"
     )
@@ -128,13 +138,15 @@ def _define(module: Any, body: Callable[[Any, list[Any]], Any], result: Any) -> 
         function.attributes.add("alwaysinline")
         builder = ir.IRBuilder(function.append_basic_block())
         state = builder.inttoptr(function.args[0], WORD.as_pointer())
-        builder.ret(body(builder, [builder.gep(state, [WORD(i)]) for i in range(6)]))
+        builder.ret(body(builder, [builder.gep(state, [WORD(i)]) for i in range(_WORDS)], finished))
     return function
 
 
-def _next_uint64(b: Any, state: list[Any]) -> Any:
+def _next_uint64(b: Any, state: list[Any], finished: Any) -> Any:
     """A step of Doty-Humphrey's SFC64, whose state is three words and a counter."""
     first, second, third, counter = map(b.load, state[:4])
+    third = b.select(b.trunc(b.load(state[6]), ir.IntType(1)), third, finished(b, third))
+    b.store(WORD(1), state[6])
     drawn = b.add(b.add(first, second), counter)
     b.store(b.xor(second, b.lshr(second, WORD(11))), state[0])
     b.store(b.add(third, b.shl(third, WORD(3))), state[1])
@@ -143,17 +155,17 @@ def _next_uint64(b: Any, state: list[Any]) -> Any:
     return drawn
 
 
-def _next_uint32(b: Any, state: list[Any]) -> Any:
+def _next_uint32(b: Any, state: list[Any], finished: Any) -> Any:
     """The low half of a new word, and at the next call its high half, as NumPy does."""
-    spare, half = state[4:]
+    spare, half = state[4:6]
     empty = b.icmp_unsigned("==", b.load(spare), WORD(0))
     with b.if_then(empty):
-        b.store(_next_uint64(b, state), half)
+        b.store(_next_uint64(b, state, finished), half)
     word = b.load(half)
     b.store(b.lshr(word, WORD(32)), half)
     b.store(b.zext(empty, WORD), spare)
     return b.trunc(word, _HALF)
 
 
-def _next_double(b: Any, state: list[Any]) -> Any:
-    return emit_unit_interval(b, _next_uint64(b, state))
+def _next_double(b: Any, state: list[Any], finished: Any) -> Any:
+    return emit_unit_interval(b, _next_uint64(b, state, finished))

@@ -9,7 +9,7 @@ from fusers.native import OwnFloats, OwnInts, compiled, generator, inlined, unsi
 from parallel_la import checks
 from parallel_la.rules.interface import Signal
 from parallel_la.step.compiled_payoffs import column, make_calls
-from parallel_la.step.evaluator import Evaluator
+from parallel_la.step.evaluator import Evaluator, third_word
 from parallel_la.step.payoffs import COMMON, Call, Environment
 
 
@@ -23,7 +23,7 @@ def _entry(e: Evaluator, values: OwnFloats, j: int, rng: Any) -> int:
     return 1 + payoffs if data[0] else COMMON
 
 
-_attempt_entry = inlined(_entry)
+_attempt_entry = inlined(_entry, third_word)
 
 
 def _entries(e: Evaluator, values: OwnFloats, sizes: OwnInts, start: int, stop: int) -> int:
@@ -68,7 +68,7 @@ def _reward(e: Evaluator, values: OwnFloats, j: int, rng: Any) -> int:
     return COMMON
 
 
-_attempt_reward = inlined(_reward)
+_attempt_reward = inlined(_reward, third_word)
 
 
 def _rewards(e: Evaluator, values: OwnFloats, sizes: OwnInts, start: int, stop: int) -> int:

@@ -25,7 +25,7 @@ from fusers.native import (
     unsigned,
 )
 from parallel_la.rules.interface import Signal
-from parallel_la.step.evaluator import Evaluator, start_state
+from parallel_la.step.evaluator import Evaluator, start_state, third_word
 from parallel_la.step.payoffs import COMMON, Call
 from parallel_la.step.python_payoffs import store
 
@@ -113,7 +113,7 @@ def _adapt(payoff: Any, action: Callable[[Evaluator, int], Any], context: bool) 
     def without(e: Evaluator, values: OwnFloats, j: int, rng: Any) -> int:
         return store(payoff(action(e, j), rng), column(e, values, j))
 
-    attempt = inlined(with_context if context else without)
+    attempt = inlined(with_context if context else without, third_word)
     return lambda e, values, sizes, start, stop: make_calls(attempt, e, values, sizes, start, stop)
 
 

@@ -240,7 +240,12 @@ def start_generator(e: Evaluator, j: int, key: np.uint64) -> None:
 @compiled
 def start_state(e: Evaluator, j: int) -> tuple[np.uint64, np.uint64, np.uint64]:
     """The state in which column j's generator starts."""
-    return e.firsts[j], e.seconds[j], generator_state(e.keys[j])[2]
+    return e.firsts[j], e.seconds[j], e.keys[j]
+
+
+@compiled
+def third_word(key: np.uint64) -> np.uint64:
+    return generator_state(key)[2]
 
 
 @compiled
