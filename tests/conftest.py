@@ -53,5 +53,5 @@ def hazard():
     opened = hazards.descriptors()
     # Looking through all objects is slow, and only event loops' sockets need it.
     return hazards.before_fork(opened, []) and hazards.before_fork(
-        opened, census.find(hazards.KINDS)
+        opened, census.find(hazards.kinds())
     )

@@ -123,7 +123,7 @@ def evaluate(e: Evaluator, calls: Calls, how: int) -> int:
     if how == MADE:
         return _go_through(e, calls, 0, 0)
     if calls.irregular:
-        _clear(calls)
+        _make_regular(calls)
     if e.count == 1 and not how | e.chosen_streams and _may_loop(e):
         return 1 if _call_one(e, calls) else _go_through(e, calls, 0, 0)
     if e.chosen_streams | how & GIVEN:
@@ -204,7 +204,7 @@ def _has_result(e: Evaluator, calls: Calls, j: int) -> bool:
 
 
 @compiled_apart
-def _clear(calls: Calls) -> None:
+def _make_regular(calls: Calls) -> None:
     calls.irregular = 0
     for j in range(len(calls.sizes)):
         calls.sizes[j] = calls.status[j] = 0
