@@ -55,3 +55,9 @@ def hazard():
     return hazards.before_fork(opened, []) and hazards.before_fork(
         opened, census.find(hazards.kinds())
     )
+
+
+def pytest_collection_finish():
+    """Each fork looks through all objects, of which most belong to the libraries imported by now."""
+    gc.collect()
+    gc.freeze()
