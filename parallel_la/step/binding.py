@@ -1,6 +1,7 @@
 """A problem's arrays and compiled functions in one process, tied into the engine's workspace."""
 
 import functools
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -248,9 +249,9 @@ class Binding:
         """
         problem, e, w = self._problem, self._evaluator, self._workspace
         words, evaluations = problem.row_format.words, problem.evaluations
-        self._served = []
+        self._served = served = []
         try:
-            for rows in [calls] if problem.batch else calls[:, None]:
+            for rows in [calls] if problem.batch else self._blocks(calls):
                 play, evaluation = divmod(int(rows[0, log.STAMP]) - 1, evaluations)
                 room = np.zeros((len(rows) * evaluations, words + e.call.notes.shape[1]), np.int64)
                 e.step, e.first = divmod(play, problem.members)
@@ -262,11 +263,31 @@ class Binding:
                     self._evaluate(e, results, LOGGED | GIVEN)
                 finally:  # A call that failed has a row too.
                     places = np.arange(evaluation, len(room), evaluations)
-                    if room[places[-1], log.STATUS] != log.PENDING:
-                        self._served.append(log.read(room, places, words))
-                        yield self._served[-1]
+                    places = places[room[places, log.STATUS] != log.PENDING]
+                    ended = self._each_call(log.read(room, places, words), len(rows))
+                    served += ended
+                    yield from ended
         finally:
             self._use_log(self._log, 0, problem.log_plays, problem.log_words)
+
+    def _blocks(self, calls: IntRows) -> list[IntRows]:
+        """The calls in their order, in stretches of consecutive plays that fit a block."""
+        problem, stamps = self._problem, calls[:, log.STAMP].tolist()
+        # A block has one shared context, and late plays of one step may have had several.
+        size = 1 if problem.shared and problem.context_size else problem.block
+        starts = [
+            i
+            for i, stamp in enumerate(stamps[1:], 1)
+            if stamp - stamps[i - 1] != problem.evaluations
+            or (stamp - 1) // problem.evaluations % problem.members % size == 0
+        ]
+        return [calls[i:j] for i, j in itertools.pairwise([0, *starts, len(calls)]) if i < j]
+
+    def _each_call(self, ended: log.Rows, asked: int) -> list[log.Rows]:
+        """The rows that have ended, for each call of the payoff. A batch ends whole or not."""
+        if self._problem.batch:
+            return [ended] if len(ended.words) == asked else []
+        return [ended.take(slice(i, i + 1)) for i in range(len(ended.words))]
 
     def explain(self, error: BaseException) -> BaseException:
         if not isinstance(error, CallFailed):
