@@ -58,6 +58,6 @@ def hazard():
 
 
 def pytest_collection_finish():
-    """Each fork looks through all objects, of which most belong to the libraries imported by now."""
+    """Each fork looks through all objects, of which most belong to the imported libraries."""
     gc.collect()
     gc.freeze()

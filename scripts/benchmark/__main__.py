@@ -12,6 +12,7 @@ import costs
 import one_core
 import several_cores
 import side_paths
+import studies
 import whole_scripts
 from numba.core import registry
 
@@ -20,7 +21,7 @@ SECTIONS = {
     for section in (
         *(one_core.compiled, one_core.replicate, one_core.interfaces, costs.rules),
         *(several_cores.two_workers, several_cores.computing, several_cores.waiting),
-        *(whole_scripts.default_workers, side_paths.side_paths),
+        *(whole_scripts.default_workers, side_paths.side_paths, studies.studies),
         *(costs.startup, costs.large_model, costs.first_run, costs.trials, costs.scale),
     )
 }

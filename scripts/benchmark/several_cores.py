@@ -1,9 +1,12 @@
 """Several workers, against other ways of spreading a step, and against one worker."""
 
+import numpy as np
 import ours
 import payoffs
 import peers
 from racing import comparison, race, row
+
+import parallel_la as la
 
 TURN = 0.3  # seconds
 
@@ -48,6 +51,11 @@ def computing(options):
     for n in 64, 256, 1024:
         t = race(options.repeats, TURN, two=ours.iris(n, 2), one=ours.iris(n, 1))
         row(f"2 workers, the Iris network, n = {n:,}", t["two"], "1 worker", t["one"])
+    rule, rewards = la.RewardInaction(10_000, payoffs.RATE), np.linspace(0.1, 0.9, 10_000)
+    for n in 16, 1024, 4096:
+        one, two = (ours.module(la.RewardProbabilities(rewards), n, w, rule) for w in (1, 2))
+        t = race(options.repeats, TURN, two=two, one=one)
+        row(f"2 workers, 10,000 actions, n = {n:,}", t["two"], "1 worker", t["one"])
 
 
 def waiting(options):
