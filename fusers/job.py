@@ -29,7 +29,7 @@ TIMED, CAREFUL = 1, 2
 WORK = Prototype(int, int, int, int, int, int)
 # update(job, step) turns the totals into the next record, in place. It returns 1 to pause.
 UPDATE = Prototype(int, int, int)
-# A job of one item may have alone(job, step), which does what `work` and then `update` would, more
+# A job of one block may have alone(job, step), which does what `work` and then `update` would, more
 # quickly. It may leave any step to them, by returning this.
 DECLINED = -1
 

@@ -79,13 +79,27 @@ def test_the_rewrites_find_numbas_ziggurats():
     assert found[0] >= 2 and min(found) >= 1
 
 
-def test_one_member_stops_where_the_python_function_does():
+@pytest.mark.parametrize("members", [1, 4, 9])
+def test_a_lone_worker_stops_where_the_python_function_does(members):
     def python(action, rng):
         return rng.random() < REWARDS[8 * action]
 
-    rule, ready_made = la.RewardInaction(5, 0.01), la.RewardProbabilities(REWARDS[::8])
-    fast, plain = (la.learn(rule, f, workers=1, seed=1) for f in (ready_made, python))
+    rule, ready_made = la.RewardInaction(5, 0.01 / members), la.RewardProbabilities(REWARDS[::8])
+    settings = {"members": members, "workers": 1, "seed": 1}
+    fast, plain = (la.learn(rule, f, **settings) for f in (ready_made, python))
     assert fast.converged and fast.steps == plain.steps > 1000
+    assert np.array_equal(fast.history.states, plain.history.states)
+
+
+def test_a_team_of_one_may_sit_out():
+    def payoff(actions, rng):
+        return (la.SIT_OUT if rng.random() < 0.5 else REWARDS[actions[0]],)
+
+    team = la.Team([la.PLA(3, 0.01)])
+    for members in 1, 4:
+        settings = {"members": members, "max_steps": 300, **SETTINGS}
+        fast, plain = (la.learn(team, f, **settings) for f in (numba.njit(payoff), payoff))
+        assert np.array_equal(fast.state, plain.state)
 
 
 def rarely_fails(action, rng):

@@ -86,6 +86,7 @@ class StepJob(Problem):
         rules = [x for rule in self.wiring.rules for x in (rule, rule.inner) if x]
         return [
             (EVALUATE, evaluate),
+            *([(UPDATE, alone)] if (alone := _alone(self)) else []),
             *((APPLY, rule.apply) for rule in rules if rule.apply),
             (WORK, engine.work),
             *((KERNEL, f) for rule in rules for f in (rule.contribute, rule.sample) if f),
@@ -170,7 +171,8 @@ class Binding:
         self._evaluator.payoff = self._link("payoff", PAYOFF, payoff) * calling
         self._evaluator.loop = self._link("payoff", LOOP, loop) * calling
         self.work, self.update = WORK.address(engine.work), UPDATE.address(engine.update)
-        self.alone = UPDATE.address(engine.alone) if loop and _is_one_chain(problem) else 0
+        alone = _alone(problem)
+        self.alone = UPDATE.address(alone) if alone else 0
         self._workspace = engine.Workspace(
             parts=np.array([part.address for part in self._parts], np.int64),
             plays=plays,
@@ -362,11 +364,16 @@ class Binding:
         return self._guards[-1].watched
 
 
-def _is_one_chain(problem: Problem) -> bool:
-    """Whether `engine.alone` takes this problem's steps."""
+def _alone(problem: Problem) -> Callable[[int, int], int] | None:
+    """The engine's quicker step for a lone worker, if it has one for this problem."""
     rule, *others = (part.rule for part in problem.wiring.parts)
     plain = rule.sample is finite.sample and rule.contribute is finite.sum_payoffs
-    return plain and not (others or problem.context_size) and problem.calls == 1
+    payoff = problem.payoff
+    loops = payoff.loop if isinstance(payoff, Environment) else is_jitted(payoff)
+    unusual = others or problem.wiring.individual or problem.context_size or problem.batch
+    if not (plain and loops) or unusual or problem.calls > problem.block:
+        return None
+    return engine.alone if problem.calls == 1 else engine.alone_in_a_block
 
 
 def _results(evaluation: int, sequence: int, block: int) -> Calls:

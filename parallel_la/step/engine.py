@@ -26,7 +26,7 @@ from fusers.native import (
     unsigned,
 )
 from parallel_la.rules.applying import apply_rule
-from parallel_la.rules.finite import draw_one
+from parallel_la.rules.finite import draw, draw_one
 from parallel_la.rules.interface import KERNEL, Part, Plays
 from parallel_la.step import log
 from parallel_la.step.evaluator import (
@@ -35,6 +35,7 @@ from parallel_la.step.evaluator import (
     LOGGED,
     Calls,
     Evaluator,
+    evaluate_block,
     evaluate_one,
     recall_context,
 )
@@ -119,6 +120,24 @@ def alone(address: int, step: int) -> int:
     choice = part.choices[0]
     for i in range(len(part.totals)):  # A branch here would be mispredicted.
         part.totals[i] = from_bits(bits(payoff) & -int(i == choice))
+    return _apply_rules(w, step)
+
+
+def alone_in_a_block(address: int, step: int) -> int:
+    """The same for members that fit in one block, where calls between the parts would tell."""
+    w = _workspace(address)
+    plays, e, part = w.plays, w.evaluator, _part(w.parts[0])
+    if w.how:
+        return DECLINED
+    plays.key = int(np.int64(hashed(plays.seeds[SAMPLING], step)))
+    plays.first, plays.count, plays.fresh, w.sampled = 0, e.members, 1, -1
+    e.step, e.first, e.count = step, 0, e.members
+    draw(part, plays)
+    if not evaluate_block(e, w.calls):
+        return DECLINED
+    sums.split(plays.terms, plays.count, w.earned)
+    sums.add_terms(part.sums, part.choices, plays.terms)
+    sums.drain(w.sums, w.totals)
     return _apply_rules(w, step)
 
 

@@ -154,14 +154,31 @@ def evaluate_one(e: Evaluator, calls: Calls) -> float:
 
 
 @compiled
+def evaluate_block(e: Evaluator, calls: Calls) -> bool:
+    """Fill in a step's only block. Returns False, with no call made, if `evaluate` is needed."""
+    if not _may_loop(e):
+        return False
+    _start_streams(e, calls.evaluation)
+    if not _call_loop_over(e, calls, e.count) or not _within(calls.payoffs, e.count, e.low, e.high):
+        _evaluate(e.evaluate, e, calls, MADE)
+    return True
+
+
+@compiled
 def _call_one(e: Evaluator, calls: Calls) -> bool:
     """Make a block's only call, without the loops over columns. Returns whether all is in order."""
-    e.status[CALL] = e.first * e.evaluations + calls.evaluation
     start_generator(e, 0, payoff_key(e.seed[0], e.step, e.first, calls.evaluation))
-    irregular = _loop(e, calls, 0, 1)
+    return _call_loop_over(e, calls, 1) and e.low <= calls.payoffs[0] <= e.high
+
+
+@compiled
+def _call_loop_over(e: Evaluator, calls: Calls, count: int) -> bool:
+    """Make the first so many calls. Returns whether each gave a single number."""
+    e.status[CALL] = e.first * e.evaluations + calls.evaluation
+    irregular = _loop(e, calls, 0, count)
     calls.irregular |= irregular
     e.status[CALL] = NO_CALL
-    return not irregular and e.low <= calls.payoffs[0] <= e.high
+    return not irregular
 
 
 @compiled
