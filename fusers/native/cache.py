@@ -23,7 +23,6 @@ def announce() -> None:
     logging.getLogger("parallel_la").warning("parallel-la: compiling; later runs use the cache")
 
 
-@functools.cache
 def _files() -> list[Path]:
     root, found = Path(__file__).parents[2], []
     for package in PACKAGES:

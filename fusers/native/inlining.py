@@ -32,9 +32,9 @@ def inlined(function: Callable[..., Any], finish: Callable[..., Any]) -> Any:
     `rng` starts from the three words of `state`, of which the `compiled` function `finish` is still
     to be applied to the last. Often only one number is drawn, and then that is spared.
 
-    The first of two results is the function's, an
-    int that is not negative. An exit would keep the loop from being vectorised, so if the function
-    raises, that result is a negative number for `raise_again`.
+    The first of two results is the function's, an int that is not negative. An exit would keep the
+    loop from being vectorised, so if the function raises, that result is a negative number for
+    `raise_again`.
 
     The second result is 1 if the function uses Python objects. It then gets the real generator
     that `words` describe, which the caller must have seeded, and Python's errors pass through.

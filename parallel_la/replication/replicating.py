@@ -213,7 +213,9 @@ class _Experiment:
     def _checkpointed(self) -> Stored:
         probes = self._state.probes  # They are calls of run 0.
         provenance = probes.provenance() if probes else None
-        return self._start._replace(runs=self._table.contents(), provenance=provenance)
+        # Closing writes this again, and by then the table may have moved on.
+        runs = {name: array.copy() for name, array in self._table.contents().items()}
+        return self._start._replace(runs=runs, provenance=provenance)
 
     def _result(self) -> Replication:
         return Replication(self._start, self._table.contents())

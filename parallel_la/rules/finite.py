@@ -23,7 +23,7 @@ from parallel_la.streams import hashed, nth, uniform
 
 _MANY = 8  # From so many members in a block, searching for all of them at once is faster.
 _FEW = 33  # Up to so many actions, counting is faster than searching.
-_STRETCH = 64
+_STRETCH = 64  # So many values are tested for zeros at once.
 _NEGLIGIBLE = 1e-200  # This is far below what 53 bits can draw, and far above subnormal floats.
 
 

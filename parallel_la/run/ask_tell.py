@@ -19,7 +19,6 @@ from parallel_la.step.python_payoffs import as_context, measure
 _USUAL = frozenset({bool, int, float, np.bool_, np.float64})
 _NOTE_BYTES = 2**16
 
-
 # This is what decides a call's generator (the seed, the members, its stream and its evaluation),
 # and its signals. Another module's call has other ones.
 _CallMark = tuple[int, int, int, int, list[int]]

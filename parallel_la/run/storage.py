@@ -182,10 +182,11 @@ class File:
                 "to that file"
             )
 
-    @property
-    def is_compact(self) -> bool:
-        """Whether the file holds one save, with its trials in one piece."""
-        return self._held.saves == 1 and not self._held.pieces
+    def compact(self, stored: Stored) -> None:
+        """Write the last save anew, unless it is all that the file holds, in one piece."""
+        held = self._held
+        if (held.saves > 1 or held.pieces) and self._holds(held):
+            self.write(stored, whole=True)
 
     def write(self, stored: Stored, whole: bool = False) -> None:
         """Save a run that has gone on from the last one. The file holds one or the other."""

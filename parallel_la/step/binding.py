@@ -1,7 +1,6 @@
 """A problem's arrays and compiled functions in one process, tied into the engine's workspace."""
 
 import functools
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -253,7 +252,7 @@ class Binding:
         words, evaluations = problem.row_format.words, problem.evaluations
         self._served = served = []
         try:
-            for rows in [calls] if problem.batch else self._blocks(calls):
+            for rows in [calls] if problem.batch else problem.blocks(calls):
                 play, evaluation = divmod(int(rows[0, log.STAMP]) - 1, evaluations)
                 room = np.zeros((len(rows) * evaluations, words + e.call.notes.shape[1]), np.int64)
                 e.step, e.first = divmod(play, problem.members)
@@ -271,19 +270,6 @@ class Binding:
                     yield from ended
         finally:
             self._use_log(self._log, 0, problem.log_plays, problem.log_words)
-
-    def _blocks(self, calls: IntRows) -> list[IntRows]:
-        """The calls in their order, in stretches of consecutive plays that fit a block."""
-        problem, stamps = self._problem, calls[:, log.STAMP].tolist()
-        # A block has one shared context, and late plays of one step may have had several.
-        size = 1 if problem.shared and problem.context_size else problem.block
-        starts = [
-            i
-            for i, stamp in enumerate(stamps[1:], 1)
-            if stamp - stamps[i - 1] != problem.evaluations
-            or (stamp - 1) // problem.evaluations % problem.members % size == 0
-        ]
-        return [calls[i:j] for i, j in itertools.pairwise([0, *starts, len(calls)]) if i < j]
 
     def _each_call(self, ended: log.Rows, asked: int) -> list[log.Rows]:
         """The rows that have ended, for each call of the payoff. A batch ends whole or not."""

@@ -1,6 +1,7 @@
 """A problem: all that decides the answer, checked and laid out."""
 
 import copy
+import itertools
 import math
 import sys
 from collections.abc import Callable
@@ -196,6 +197,20 @@ class Problem:
     def batches(self, rows: IntRows) -> list[Any]:
         """The places of some rows, in the groups that one call of the payoff takes."""
         return log.batches(rows, self.members, self.evaluations, self.batch)
+
+    def blocks(self, rows: IntRows) -> list[IntRows]:
+        """Some rows in their order, cut into stretches of consecutive plays that fit a block."""
+        stamps = rows[:, log.STAMP].tolist()
+        # A block has one shared context, and late plays of one step may have had several.
+        size = 1 if self.shared and self.context_size else self.block
+        starts = [
+            i
+            for i, stamp in enumerate(stamps)
+            if not i
+            or stamp - stamps[i - 1] != self.evaluations
+            or (stamp - 1) // self.evaluations % self.members % size == 0
+        ]
+        return [rows[start:stop] for start, stop in itertools.pairwise([*starts, len(rows)])]
 
     def rest_of_batch(self, play: int) -> int:
         """How many plays, from this one on, one call of the payoff takes."""

@@ -84,3 +84,10 @@ def test_a_ticket_appends_little_to_a_large_checkpoint_and_the_file_stays_small(
     compact = path.stat().st_size
     assert np.median([after - before for before, after in sizes]) < 5000
     assert compact < max(map(max, sizes)) < 3 * compact
+
+
+def test_closing_does_not_bring_back_a_checkpoint_that_was_deleted(tmp_path):
+    with la.Module(la.RewardInaction(5, 0.01), checkpoint=tmp_path / "run.zip") as module:
+        module.tell([1.0 for _ in module.ask()])
+        (tmp_path / "run.zip").unlink()
+    assert not (tmp_path / "run.zip").exists()

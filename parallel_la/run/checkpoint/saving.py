@@ -49,5 +49,5 @@ class Checkpoint:
         """Leave the file compact, and release the lock."""
         with self._file, contextlib.suppress(OSError):  # The file is whole in any case.
             saved, self._saved = self._saved, None
-            if saved and not self._file.is_compact:
-                self._file.write(saved, whole=True)
+            if saved:
+                self._file.compact(saved)
