@@ -56,6 +56,7 @@ def test_no_two_workers_get_the_same_numbers_or_children_from_a_captured_generat
     assert len(set(found)) == 4
 
 
+@pytest.mark.posix("the C library")
 @pytest.mark.parametrize("draw", ["rand", "random", "lrand48"])
 def test_workers_share_only_the_first_number_from_a_generator_of_the_c_library(draw):
     generator = getattr(ctypes.CDLL(None), draw)
