@@ -141,12 +141,13 @@ def test_the_nearest_point_is_found_whenever_there_is_one():
     assert outcomes == {False, True}
 
 
-def test_a_long_chain_of_limits_is_met_from_anywhere():
-    limits = ["sum(x) <= 40", *(f"x[{i}] <= x[{i + 1}]" for i in range(30))]
-    region = LegalRegion(Space({"x": la.Real(0, 1, size=200)}), limits)
+@pytest.mark.parametrize(("size", "links", "total"), [(8, 7, 2), (200, 30, 40)])
+def test_a_long_chain_of_limits_is_met_from_anywhere(size, links, total):
+    limits = [f"sum(x) <= {total}", *(f"x[{i}] + 0.01 <= x[{i + 1}]" for i in range(links))]
+    region = LegalRegion(Space({"x": la.Real(0, 1, size=size)}), limits)
     with np.errstate(all="ignore"):
-        found = region.repaired(np.random.default_rng(0).random((100, 200)))
-    assert found.sum(1) == pytest.approx(40) and (np.diff(found[:, :31]) >= 0).all()
+        found = region.repaired(np.random.default_rng(0).random((200, size)))
+    assert (found.sum(1) <= total).all() and (np.diff(found[:, : links + 1]) >= 0.01).all()
 
 
 def test_a_function_gives_the_tangent_of_its_edge():

@@ -82,7 +82,7 @@ def test_a_ticket_appends_little_to_a_large_checkpoint_and_the_file_stays_small(
             assert np.array_equal(loaded.history.states, result.history.states)
             sizes.append((before, path.stat().st_size))
     compact = path.stat().st_size
-    assert np.median([after - before for before, after in sizes]) < 5000
+    assert sum(0 < after - before < 5000 for before, after in sizes) > len(sizes) / 2
     assert compact < max(map(max, sizes)) < 3 * compact
 
 
